@@ -1,0 +1,3 @@
+from a3b2.cli import main
+
+main()

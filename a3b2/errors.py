@@ -1,0 +1,23 @@
+"""Errors that a user can mend. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class UserError(Exception):
+    """Bad input or a bad set-up. The message names the cause and, where it can, the remedy."""
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
+    """The error for a mistyped name, with the nearest valid one."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    if nearest:
+        return UserError(f"Unknown {kind} '{name}'. Did you mean '{by_lower[nearest[0]]}'?")
+    return UserError(f"Unknown {kind} '{name}'. Choose from: {some(sorted(by_lower.values()), 20)}.")
+
+
+def some(items: Sequence[object], limit: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    shown = ", ".join(str(item) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"

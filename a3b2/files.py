@@ -1,0 +1,33 @@
+"""Writing files safely, and naming their contents."""
+
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+
+import platformdirs
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """After a kill or a full disk, `path` holds its old contents or the new ones, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def cache_dir() -> Path:
+    """Where everything that can be recomputed is kept."""
+    return Path(os.environ.get("A3B2_CACHE") or platformdirs.user_cache_dir("a3b2"))
+
+
+def digest(value: object) -> str:
+    """SHA-256 of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,148 @@
+"""What a run leaves in its folder. Nothing here imports torch, so tables appear at once."""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+
+from a3b2.errors import UserError
+from a3b2.files import write_atomically
+
+FORMAT = 1
+
+START_FILE = "run.json"  # written first
+RESULT_FILE = "result.json"  # written last: a run is done only when it exists
+PREDICTIONS_FILE = "predictions.npz"
+ERROR_FILE = "error.txt"  # why the last attempt failed
+
+
+class DamagedFile(UserError):
+    """A record, checkpoint or predictions file that is cut short or altered."""
+
+
+class Identity(msgspec.Struct, frozen=True, kw_only=True):
+    """Which cell of which table a run belongs to."""
+
+    protocol: Literal["base2new", "fewshot", "transfer"]
+    method: str  # an id such as "mma", or "<plug-in>:<Trainer>"
+    backbone: str
+    recipe: str
+    variant: str  # empty for a shipped recipe, scored on the whole official test split
+    trained_on: str  # data set id; differs from `dataset` only for a transfer target
+    dataset: str
+    classes: Literal["all", "base", "new"]
+    shots: int  # -1: every training image
+    seed: int
+
+
+class Start(msgspec.Struct, kw_only=True):
+    """What a run's folder was made for."""
+
+    format: int = FORMAT
+    identity: Identity
+    settings: dict[str, Any]  # whatever changes the result and is not at its default, the seed aside
+    precision: str
+
+
+class Digests(msgspec.Struct, kw_only=True):
+    weights: str
+    split: str
+    shots: str  # the drawn training images; empty for an evaluation
+    scored: str  # the scored images in order: equal digests mean that predictions pair up by index
+    checkpoint: str  # the trained tensors that were scored; empty if the method trains none
+    training: str  # the settings of the run that trained them: seeds of one cell must agree on it
+
+
+class Scores(msgspec.Struct, kw_only=True):
+    split: Literal["test", "val"]
+    total: int
+    correct: int
+    macro_f1: float  # percent
+    calibration_error: float  # percent, over 15 confidence bins of equal width
+    classnames: list[str]
+    class_total: list[int]
+    class_correct: list[int]
+
+    @property
+    def accuracy(self) -> float:
+        return 100 * self.correct / self.total
+
+
+class Cost(msgspec.Struct, kw_only=True):
+    trainable: int
+    train_seconds: float
+    train_images: int  # summed over epochs; 0 for an evaluation
+    test_seconds: float
+    peak_memory: int  # bytes: of the GPU if there is one, otherwise of the process
+    cached_images: int  # frozen image features that came from the cache and so took no time
+
+
+class Record(Start, kw_only=True):
+    """A finished run. It holds no machine path, so it can be moved and published."""
+
+    display_name: str
+    footnotes: list[str]  # per-data-set tuning, inferred recipes and the like
+    official_split: bool  # false if a benchmark's split file differs from the official one
+    scores: Scores
+    digests: Digests
+    cost: Cost
+    curves: dict[str, list[float]]  # per epoch: "loss", "lr" and whatever else the method reports
+    environment: dict[str, str]  # versions, commit, device
+    config: dict[str, Any]  # resolved, by dotted key
+
+
+class Predictions(NamedTuple):
+    """One entry per scored image, in the split's order."""
+
+    label: np.ndarray
+    prediction: np.ndarray
+    confidence: np.ndarray
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+Stored = TypeVar("Stored", bound=Start)
+
+
+def _read(path: Path, kind: type[Stored]) -> Stored:
+    data = path.read_bytes()
+    try:
+        version = msgspec.json.decode(data, type=_Version).format
+        if version > FORMAT:
+            raise UserError(f"{path} has format {version}, from a newer a3b2. Upgrade to read it.")
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamagedFile(f"{path} is damaged: {error}") from None
+
+
+def read_start(folder: Path) -> Start:
+    return _read(folder / START_FILE, Start)
+
+
+def read_record(folder: Path) -> Record:
+    return _read(folder / RESULT_FILE, Record)
+
+
+def write_start(folder: Path, start: Start) -> None:
+    write_atomically(folder / START_FILE, msgspec.json.encode(start) + b"\n")
+
+
+def write_record(folder: Path, record: Record, predictions: Predictions) -> None:
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **predictions._asdict())
+    write_atomically(folder / PREDICTIONS_FILE, buffer.getvalue())
+    write_atomically(folder / RESULT_FILE, msgspec.json.encode(record) + b"\n")
+
+
+def read_predictions(folder: Path) -> Predictions:
+    path = folder / PREDICTIONS_FILE
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return Predictions(*(arrays[name] for name in Predictions._fields))
+    except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
+        raise DamagedFile(f"{path} is damaged: {error}") from None

@@ -1,0 +1,1 @@
+"""Recipes and data set files, as YAML."""

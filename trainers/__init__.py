@@ -1,0 +1,1 @@
+"""One file per method. The engine finds every file here by itself."""
