@@ -1,0 +1,87 @@
+"""Which images and classes a run uses."""
+
+import hashlib
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+from typing import Protocol, TypeVar
+
+from a3b2.errors import UserError, unknown
+
+MAX_VAL_SHOTS = 4
+
+
+class Labelled(Protocol):
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def label(self) -> int: ...
+
+
+Item = TypeVar("Item", bound=Labelled)
+
+
+def group_by_label(items: Iterable[Item]) -> dict[int, list[Item]]:
+    """Groups come in order of first appearance, which CoOp's draw depends on."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[item.label].append(item)
+    return dict(groups)
+
+
+def draw_shots(
+    items: Sequence[Item], shots: int, rng: random.Random | ModuleType, repeat: bool = False
+) -> list[Item]:
+    """CoOp's draw. A class with too few images is kept whole and uses no random numbers."""
+    if shots < 1:
+        return list(items)
+    drawn: list[Item] = []
+    for group in group_by_label(items).values():
+        if len(group) >= shots:
+            drawn += rng.sample(group, shots)
+        else:
+            drawn += rng.choices(group, k=shots) if repeat else group
+    return drawn
+
+
+def draw_few_shot(
+    train: Sequence[Item], val: Sequence[Item], shots: int, seed: int
+) -> tuple[list[Item], list[Item]]:
+    """Both draws come from one stream, over all classes, before any base/new cut."""
+    rng = random.Random(seed)
+    return draw_shots(train, shots, rng), draw_shots(val, min(shots, MAX_VAL_SHOTS), rng)
+
+
+def kept_labels(num_classes: int, subsample: str) -> range:
+    """Base classes are the first half of the labels, rounded up; new classes are the rest."""
+    half = math.ceil(num_classes / 2)
+    choices = {"all": range(num_classes), "base": range(half), "new": range(half, num_classes)}
+    if subsample not in choices:
+        raise unknown("DATASET.SUBSAMPLE_CLASSES", subsample, choices)
+    return choices[subsample]
+
+
+def fixed_rank(key: str) -> bytes:
+    """A shuffled order that no seed, library version or other image can change."""
+    return hashlib.sha256(key.encode(errors="backslashreplace")).digest()
+
+
+def stratified_sample(items: Sequence[Item], size: int) -> list[Item]:
+    """`size` items (0 for all) in list order, each class in proportion. Larger samples hold smaller ones."""
+    if size < 0:
+        raise UserError(f"TEST.SAMPLE is {size}; give a number of images, or 0 for all.")
+    if size == 0 or size >= len(items):
+        return list(items)
+    ranks = [fixed_rank(item.key) for item in items]
+    by_label = defaultdict(list)
+    for index in sorted(range(len(items)), key=ranks.__getitem__):
+        by_label[items[index].label].append(index)
+    turns = sorted(
+        (place / len(group), ranks[index], index)
+        for group in by_label.values()
+        for place, index in enumerate(group)
+    )
+    return [items[index] for index in sorted(index for _, _, index in turns[:size])]
