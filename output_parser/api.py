@@ -1,0 +1,35 @@
+"""Tables from Python."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from a3b2.output_parser.boards import make_boards
+from a3b2.output_parser.collect import collect_folders, collect_tree
+from a3b2.output_parser.details import run_entry
+from a3b2.output_parser.formats import render
+from a3b2.output_parser.results import LONG_COLUMNS, long_entries, paper_tables
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+def table_frame(output: str | Path, protocol: str | None = None) -> "DataFrame":
+    """The long table of the runs below `output`: mean, std and n by method, data set and metric."""
+    import pandas as pd
+
+    boards = make_boards(collect_tree(output).runs, protocol)
+    return pd.DataFrame([entry for board in boards for entry in long_entries(board)], columns=LONG_COLUMNS)
+
+
+def runs_frame(output: str | Path) -> "DataFrame":
+    """One row per run below `output`, with its scores and cost. `state` says why a run has none."""
+    import pandas as pd
+
+    return pd.DataFrame([run_entry(run) for run in collect_tree(output).runs])
+
+
+def render_runs(folders: Sequence[Path], format: str = "text", protocol: str | None = None) -> str:
+    """The tables over just these run folders, as text, markdown, latex or csv."""
+    runs, problems = collect_folders(folders)
+    return render(paper_tables(make_boards(runs, protocol)), format, problems)

@@ -1,0 +1,71 @@
+"""Puts the figures that papers print beside the measured ones, never among them."""
+
+import csv
+import re
+from functools import cache
+from importlib import resources
+
+from a3b2.output_parser import names
+from a3b2.output_parser.boards import Board, Row, grouped
+from a3b2.output_parser.results import UNOFFICIAL, long_entry, shown_datasets
+from a3b2.output_parser.table import Table, listing
+
+AVERAGED = {
+    "base2new": names.BENCHMARKS.keys(),
+    "fewshot": names.BENCHMARKS.keys(),
+    "xdataset": names.BENCHMARKS.keys() - {"imagenet"},
+    "domaingen": names.IMAGENET_VARIANTS.keys(),
+}
+NOTE = (
+    "Accuracy in percent. Published figures were not measured here: a model transcribed them from the "
+    "sources below. The difference is measured minus published."
+)
+
+
+@cache
+def _published() -> dict[tuple[str, ...], list[dict[str, str]]]:
+    text = (resources.files("a3b2.output_parser") / "published.csv").read_text(encoding="utf-8")
+    key = ("method", "protocol", "shots", "dataset", "metric")
+    return grouped(csv.DictReader(text.splitlines()), lambda entry: tuple(entry[name] for name in key))
+
+
+def published_table(board: Board) -> Table:
+    data, sources, splits = [], [], []
+    for row in board.rows:
+        for cell in [(dataset, metric) for dataset in shown_datasets(board) for metric in board.metrics]:
+            for entry in _counterparts(board, row, *cell):
+                stat, value = row.stats[cell], float(entry["value"])
+                data.append(
+                    long_entry(board, row, *cell)
+                    | {"label": row.label, "published": value, "difference": stat.mean - value}
+                    | {"published_variant": entry["variant"], "source": entry["source"]}
+                )
+                sources.append((entry["source"] + (f" ({entry['variant']})" if entry["variant"] else ""),))
+                splits.append((UNOFFICIAL,) * bool(row.unofficial_splits(stat)))
+    shown = {
+        "label": ("Method", ""),
+        "dataset": ("Data set", ""),
+        "metric": ("Metric", ""),
+        "mean": ("Measured", ".2f"),
+        "std": ("Std", ".2f"),
+        "n": ("n", "d"),
+        "published": ("Published", ".2f"),
+        "difference": ("Difference", "+.2f"),
+    }
+    table = listing(f"Measured and published: {board.setting.describe()}", data, shown, [NOTE])
+    return table.with_footnotes(3, splits).with_footnotes(6, sources)
+
+
+def _counterparts(board: Board, row: Row, dataset: str, metric: str) -> list[dict[str, str]]:
+    """Published figures of the same experiment. They are all for ViT-B/16 and the whole test split."""
+    setting = board.setting
+    comparable = (
+        (dataset, metric) in row.stats
+        and re.sub(r"\W|_", "", setting.backbone.lower()) == "vitb16"
+        and not setting.scoring
+        and setting.source in ("", "imagenet")
+        and (dataset != names.AVERAGE or row.stats[dataset, metric].datasets == AVERAGED[setting.protocol])
+    )
+    shots = 0 if row.method in names.ZERO_SHOT else setting.shots
+    key = row.method, setting.protocol, str(shots), dataset or "average", metric
+    return _published().get(key, []) if comparable else []

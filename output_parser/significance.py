@@ -1,0 +1,163 @@
+"""Paired tests of one method against the others."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats as tests
+
+from a3b2.errors import UserError, some
+from a3b2.output_parser import stats
+from a3b2.output_parser.boards import Board, Row
+from a3b2.output_parser.names import AVERAGE
+from a3b2.output_parser.results import row_keys
+from a3b2.output_parser.run import Run
+from a3b2.output_parser.table import Table, listing
+from a3b2.records import read_predictions
+
+LEVEL = 0.05
+FEWEST_SEEDS = 3
+FEWEST_DATASETS = 6  # with fewer, the signed-rank test cannot reach the level
+P_VALUES = ("p_seeds", "p_images", "p_datasets")
+NOTES = [
+    "The difference is in points, over the seeds and data sets that both methods have.",
+    "p seeds: paired t-test over seeds. p images: paired t-test over test images, each image averaged over "
+    "the seeds first; there is none for HM or without saved predictions. p sets: Wilcoxon's signed-rank test "
+    f"over data sets, from {FEWEST_DATASETS} on.",
+    "All are two-sided, and adjusted by Benjamini-Hochberg over their column. Better or worse needs "
+    f"p < {LEVEL} over seeds and, where tested, over images.",
+    f"Fewer than {FEWEST_SEEDS} seeds are too few to tell.",
+]
+
+
+class ImageGain(NamedTuple):
+    """The mean gain per image of one data set, and how uncertain that mean is."""
+
+    mean: float
+    variance: float
+    images: int
+
+
+def comparison_tables(board: Board, method: str) -> list[Table]:
+    """For each row of the method, its tests against every other row."""
+    return [_table(board, row) for row in board.rows if row.method == method]
+
+
+def _table(board: Board, ours: Row) -> Table:
+    unreadable: list[str] = []
+    data = []
+    for other in board.rows:
+        if other is not ours:
+            keys = row_keys(board, ours) | {"against": other.method, "against_variant": other.variant}
+            data += [keys | {"label": other.label} | entry for entry in _pair(board, ours, other, unreadable)]
+    for column in P_VALUES:
+        tested = [entry for entry in data if not math.isnan(entry[column])]
+        adjusted = tests.false_discovery_control([entry[column] for entry in tested]) if tested else []
+        for entry, p in zip(tested, np.atleast_1d(adjusted), strict=True):
+            entry |= {column: float(p), f"{column}_unadjusted": entry[column]}
+    for entry in data:
+        entry["verdict"] = _verdict(entry)
+    shown = {
+        "label": ("Against", ""),
+        "dataset": ("Data set", ""),
+        "metric": ("Metric", ""),
+        "difference": ("Difference", "+.2f"),
+        "seeds": ("Seeds", "d"),
+        "p_seeds": ("p seeds", ".4f"),
+        "p_images": ("p images", ".4f"),
+        "p_datasets": ("p sets", ".4f"),
+        "verdict": ("Verdict", ""),
+    }
+    table = listing(f"{ours.label} against the others: {board.setting.describe()}", data, shown, NOTES)
+    if unreadable:
+        table.warnings.append(f"Not tested by image: {some(list(dict.fromkeys(unreadable)))}.")
+    return table
+
+
+def _verdict(entry: dict[str, Any]) -> str:
+    if entry["seeds"] < FEWEST_SEEDS:
+        return "too few seeds to tell"
+    p_values = [entry[column] for column in ("p_seeds", "p_images") if not math.isnan(entry[column])]
+    if not p_values or max(p_values) >= LEVEL:
+        return "not significant"
+    return "better" if entry["difference"] > 0 else "worse"
+
+
+def _pair(board: Board, ours: Row, other: Row, unreadable: list[str]) -> list[dict[str, Any]]:
+    # Both rows are cut down to the runs that they share, so that every figure below is paired.
+    shared = {_place(run) for run in ours.done} & {_place(run) for run in other.done}
+    ours, other = (
+        Row(row.method, row.variant, [run for run in row.done if _place(run) in shared], row.source)
+        for row in (ours, other)
+    )
+    gains = {cell: _image_gain(runs, other.cells[cell], unreadable) for cell, runs in ours.cells.items()}
+    entries = []
+    for dataset in [AVERAGE, *board.datasets]:
+        for metric in board.metrics:
+            stat = ours.stats.get((dataset, metric))
+            if stat is None or (dataset == AVERAGE and len(stat.datasets) < 2):
+                continue
+            rival, parts = other.stats[dataset, metric], [(name, metric) for name in sorted(stat.datasets)]
+            entries.append(
+                {
+                    "dataset": dataset or f"average of {len(parts)}",
+                    "metric": metric,
+                    "difference": stat.mean - rival.mean,
+                    "seeds": stat.n,
+                    "p_seeds": _p_over_seeds(stat, rival),
+                    "p_images": _p_over_images([gains.get(cell) for cell in parts]),
+                    "p_datasets": _p_over_datasets([ours.stats[c].mean - other.stats[c].mean for c in parts]),
+                }
+            )
+    return entries
+
+
+def _place(run: Run) -> tuple[object, ...]:
+    of = run.identity
+    return of.dataset, of.classes, of.seed, "" if run.official_split else run.digests.split
+
+
+def _p_over_seeds(ours: stats.Stat, other: stats.Stat) -> float:
+    if ours.n < FEWEST_SEEDS:
+        return math.nan
+    differences = np.array([value - other.by_seed[seed] for seed, value in ours.by_seed.items()])
+    if np.ptp(differences) < 1e-9:  # no spread, so t is undefined
+        return 1.0 if abs(differences[0]) < 1e-9 else math.nan
+    return float(tests.ttest_1samp(differences, 0).pvalue)
+
+
+def _p_over_datasets(differences: list[float]) -> float:
+    if len(differences) < FEWEST_DATASETS:
+        return math.nan
+    return float(tests.wilcoxon(differences).pvalue) if any(differences) else 1.0
+
+
+def _image_gain(ours: list[Run], other: list[Run], unreadable: list[str]) -> ImageGain | None:
+    runs = ours + other
+    if not all(run.cost for run in runs) or len({(run.digests.scored, run.images) for run in runs}) > 1:
+        return None
+    try:
+        gain = np.mean([_hits(run) for run in ours], axis=0) - np.mean([_hits(run) for run in other], axis=0)
+    except (UserError, OSError) as error:
+        unreadable.append(str(error))
+        return None
+    return ImageGain(gain.mean(), gain.var(ddof=1) / len(gain), len(gain)) if len(gain) > 1 else None
+
+
+def _hits(run: Run) -> np.ndarray:
+    predictions = read_predictions(run.folder)
+    if not predictions.label.shape == predictions.prediction.shape == (run.images,):
+        raise UserError(f"the predictions in {run.folder} are not those of its record")
+    return predictions.label == predictions.prediction
+
+
+def _p_over_images(per_dataset: list[ImageGain | None]) -> float:
+    """Data sets weigh the same, as in the average. For one of them this is the plain paired t-test."""
+    gains = [gain for gain in per_dataset if gain]
+    if len(gains) < len(per_dataset):
+        return math.nan
+    total, variance = sum(gain.mean for gain in gains), sum(gain.variance for gain in gains)
+    if not variance:
+        return 0.0 if total else 1.0
+    freedom = variance**2 / sum(gain.variance**2 / (gain.images - 1) for gain in gains)  # Satterthwaite
+    return float(2 * tests.t.sf(abs(total) / math.sqrt(variance), freedom))

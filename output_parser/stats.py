@@ -1,0 +1,57 @@
+"""Means and spreads, by the conventions of the field."""
+
+import math
+from collections.abc import Mapping
+from statistics import fmean
+from typing import NamedTuple
+
+
+class Stat(NamedTuple):
+    mean: float
+    by_seed: Mapping[int, float]  # the spread is theirs; the mean of an HM is not
+    datasets: frozenset[str]
+
+    @property
+    def n(self) -> int:
+        return len(self.by_seed)
+
+    @property
+    def std(self) -> float:
+        """The population standard deviation."""
+        if not self.by_seed:
+            return math.nan
+        centre = fmean(self.by_seed.values())
+        return math.sqrt(fmean([(value - centre) ** 2 for value in self.by_seed.values()]))
+
+    @property
+    def ci95(self) -> float:
+        """Half the width of the 95% t interval, from the sample standard deviation."""
+        from scipy.special import stdtrit
+
+        if self.n < 2:
+            return math.nan
+        return float(stdtrit(self.n - 1, 0.975)) * self.std / math.sqrt(self.n - 1)
+
+
+def over_seeds(by_seed: Mapping[int, float], dataset: str) -> Stat:
+    return Stat(fmean(by_seed.values()), by_seed, frozenset([dataset]))
+
+
+def harmonic(base: Stat, novel: Stat) -> Stat:
+    def hm(a: float, b: float) -> float:
+        return 2 * a * b / (a + b) if a + b else 0.0
+
+    paired = {
+        seed: hm(value, novel.by_seed[seed]) for seed, value in base.by_seed.items() if seed in novel.by_seed
+    }
+    return Stat(hm(base.mean, novel.mean), paired, base.datasets)
+
+
+def average(stats: list[Stat]) -> Stat:
+    """Over data sets. Only a seed that all of them have gives an average of its own."""
+    seeds = [seed for seed in stats[0].by_seed if all(seed in stat.by_seed for stat in stats)]
+    return Stat(
+        fmean([stat.mean for stat in stats]),
+        {seed: fmean([stat.by_seed[seed] for stat in stats]) for seed in seeds},
+        frozenset().union(*(stat.datasets for stat in stats)),
+    )

@@ -1,0 +1,95 @@
+"""A table as the formats receive it. All of its text is plain: each format does its own escaping."""
+
+import itertools
+import math
+import string
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+MISSING = "–"
+
+
+class Cell(NamedTuple):
+    text: str
+    spread: str = ""
+    rank: int = 0  # 1 for the best of its column, 2 for the second best
+    footnotes: tuple[str, ...] = ()
+
+
+class Column(NamedTuple):
+    name: str
+    group: str = ""  # a heading over neighbouring columns
+    numeric: bool = True
+
+
+@dataclass
+class Table:
+    title: str
+    columns: list[Column]
+    rows: list[list[Cell]]
+    data: list[dict[str, Any]]  # the unrounded figures, for CSV
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # gaps and oddities in the runs
+    summary: bool = False  # whether it only rearranges the figures of other tables
+    stub: int | None = None  # leading columns that repeat when the table is wrapped; None never wraps
+
+    def footnote_marks(self) -> dict[str, str]:
+        """A letter for each footnote, in reading order."""
+        texts = dict.fromkeys(text for row in self.rows for cell in row for text in cell.footnotes)
+        return dict(zip(texts, _letters(), strict=False))
+
+    def bands(self, most_columns: int) -> list[list[int]]:
+        """Column numbers of the pieces that a wide table is wrapped into. Groups stay whole."""
+        numbers = range(len(self.columns))
+        if self.stub is None:
+            return [list(numbers)]
+        runs = itertools.groupby(numbers[self.stub :], lambda number: self.columns[number].group or number)
+        groups = [list(members) for _, members in runs]
+        most_groups = max(1, most_columns // max(map(len, groups)))
+        size = math.ceil(len(groups) / math.ceil(len(groups) / most_groups))
+        return [
+            [*numbers[: self.stub], *itertools.chain(*groups[start : start + size])]
+            for start in range(0, len(groups), size)
+        ]
+
+    def headings(self, band: list[int]) -> list[tuple[str, int]]:
+        """Each group over a band with its number of columns. Empty if there are no groups."""
+        groups = [self.columns[number].group for number in band]
+        return [(group, len(list(run))) for group, run in itertools.groupby(groups)] if any(groups) else []
+
+    def with_footnotes(self, column: int, by_row: Sequence[tuple[str, ...]]) -> "Table":
+        for row, footnotes in zip(self.rows, by_row, strict=True):
+            row[column] = row[column]._replace(footnotes=footnotes)
+        return self
+
+    @property
+    def ranked(self) -> bool:
+        return any(cell.rank for row in self.rows for cell in row)
+
+
+def listing(
+    title: str, data: list[dict[str, Any]], shown: Mapping[str, tuple[str, str]], notes: Sequence[str] = ()
+) -> Table:
+    """One row per entry of `data`. `shown` gives a key's heading and its number format, if it is a number."""
+
+    def cell(value: Any, spec: str) -> Cell:
+        return Cell(MISSING if value is None or value != value else format(value, spec))
+
+    return Table(
+        title,
+        [Column(heading, numeric=bool(spec)) for heading, spec in shown.values()],
+        [[cell(entry[key], spec) for key, (_, spec) in shown.items()] for entry in data],
+        data,
+        list(notes),
+    )
+
+
+def printable(text: str) -> str:
+    """One line without control characters, which names and paths can hold."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def _letters() -> Iterator[str]:
+    for length in itertools.count(1):
+        yield from map("".join, itertools.product(string.ascii_lowercase, repeat=length))

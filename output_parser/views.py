@@ -1,0 +1,51 @@
+"""Chooses the tables that `a3b2 table` and `a3b2 report` show."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from a3b2.errors import UserError, unknown
+from a3b2.output_parser.boards import Board, make_boards
+from a3b2.output_parser.collect import collect_tree
+from a3b2.output_parser.dassl_logs import METHOD_IDS
+from a3b2.output_parser.details import classes_table, cost_table, seeds_table
+from a3b2.output_parser.published import published_table
+from a3b2.output_parser.table import Table
+
+VIEWS: dict[str, tuple[Callable[[Board], Table], str]] = {  # with the reason why one may be empty
+    "published": (
+        published_table,
+        "No published figure matches these runs. They exist for the standard benchmarks with ViT-B/16, "
+        "16 shots and the whole test split.",
+    ),
+    "cost": (cost_table, "No run has recorded its cost."),
+    "per_seed": (seeds_table, "There are no runs."),
+    "per_class": (classes_table, "No run has recorded per-class accuracies."),
+}
+
+
+def load_boards(output: Path, protocol: str | None) -> tuple[list[Board], list[str]]:
+    """The boards below a folder, and what had to be left out."""
+    runs, problems = collect_tree(output)
+    boards = make_boards(runs, protocol)
+    if not boards:
+        present = dict.fromkeys(board.setting.protocol for board in make_boards(runs))
+        raise UserError(f"{output} holds no {protocol} runs, only {', '.join(present)}.")
+    return boards, problems
+
+
+def view_tables(boards: Sequence[Board], view: str) -> list[Table]:
+    return [table for table in map(VIEWS[view][0], boards) if table.rows]
+
+
+def compare_tables(boards: Sequence[Board], method: str) -> list[Table]:
+    """`method` is an id, a trainer's name or a display name."""
+    from a3b2.output_parser.significance import comparison_tables
+
+    rows = [row for board in boards for row in board.rows]
+    ids = {row.method: row.method for row in rows}
+    spellings = {name: known for name, known in METHOD_IDS.items() if known in ids}
+    spellings |= {name.lower(): row.method for row in rows for name in (row.label, row.method)}
+    chosen = ids.get(method) or spellings.get(method.lower())
+    if not chosen:
+        raise unknown("method", method, ids)
+    return [table for board in boards for table in comparison_tables(board, chosen) if table.rows]
