@@ -95,6 +95,11 @@ class Row:
             found[AVERAGE, "hm"] = stats.harmonic(*halves)
         return found
 
+    def whole_stat(self, dataset: str, metric: str, averaged: frozenset[str]) -> Stat | None:
+        """None also for an average that lacks some of the data sets."""
+        stat = self.stats.get((dataset, metric))
+        return stat if stat and (dataset != AVERAGE or stat.datasets == averaged) else None
+
     @cached_property
     def _unofficial(self) -> dict[str, str]:
         return {

@@ -10,13 +10,12 @@ from tabulate import tabulate
 from a3b2.errors import unknown
 from a3b2.files import write_atomically
 from a3b2.output_parser.latex import as_latex, latex_comment
-from a3b2.output_parser.table import Cell, Table, printable
+from a3b2.output_parser.table import PAGE_COLUMNS, Cell, Table, printable
 
 FORMATS = ("text", "markdown", "latex", "csv")
 SUFFIXES = {"markdown": ".md", "latex": ".tex", "csv": ".csv"}
 TEXT_WIDTH = 110
 TEXT_COLUMNS = 6  # of figures, before a table is wrapped
-PAGE_COLUMNS = 9
 
 
 def render(tables: Sequence[Table], format: str, problems: Sequence[str] = ()) -> str:
@@ -35,10 +34,6 @@ def render(tables: Sequence[Table], format: str, problems: Sequence[str] = ()) -
 def write_tables(tables: Sequence[Table], to: Path, stem: str, problems: Sequence[str] = ()) -> None:
     for format, suffix in SUFFIXES.items():
         write_atomically(to / f"{stem}{suffix}", render(tables, format, problems).encode())
-
-
-def file_stem(title: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", title.lower())[:120].strip("-")
 
 
 def as_csv(tables: Sequence[Table]) -> str:

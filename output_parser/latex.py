@@ -3,9 +3,8 @@
 import re
 import unicodedata
 
-from a3b2.output_parser.table import Cell, Table, printable
+from a3b2.output_parser.table import PAGE_COLUMNS, Cell, Table, printable
 
-BAND_COLUMNS = 9
 FLOAT_LINES = 52  # a float cannot break across pages, so a longer table continues in another
 
 _ESCAPES = str.maketrans(
@@ -40,7 +39,7 @@ def as_latex(table: Table) -> str:
     marks = table.footnote_marks()
     floats: list[list[str]] = [[]]
     lines = 0
-    for band in table.bands(BAND_COLUMNS):
+    for band in table.bands(PAGE_COLUMNS):
         for start in range(0, len(table.rows), FLOAT_LINES):
             rows = table.rows[start : start + FLOAT_LINES]
             if lines and lines + len(rows) > FLOAT_LINES:

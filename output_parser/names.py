@@ -1,6 +1,6 @@
 """How papers spell and order protocols, methods, data sets and metrics. Other ids print as they are."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 PROTOCOLS = {
     "base2new": "Base-to-novel generalisation",
@@ -43,6 +43,10 @@ BASELINES = (
 
 def dataset_title(dataset: str) -> str:
     return DATASETS.get(dataset, dataset)
+
+
+def average_title(datasets: Collection[str]) -> str:
+    return dataset_title(*datasets) if len(datasets) == 1 else f"Average of {len(datasets)} data sets"
 
 
 def in_paper_order(datasets: Iterable[str]) -> list[str]:

@@ -69,6 +69,12 @@ def shown_datasets(board: Board) -> list[str]:
     return average + board.datasets if board.setting.protocol == "base2new" else board.datasets + average
 
 
+def series_datasets(series: Sequence[Board]) -> tuple[frozenset[str], list[str]]:
+    """The data sets of a whole average, and those to show."""
+    averaged = frozenset().union(*(board.averaged for board in series))
+    return averaged, names.in_paper_order([*averaged, AVERAGE] if len(averaged) > 1 else averaged)
+
+
 def paper_tables(boards: Sequence[Board], ci95: bool = False) -> list[Table]:
     tables = [results_table(board, ci95) for board in boards]
     return tables + [shots_table(series, ci95) for series in against_shots(boards)]
@@ -96,8 +102,7 @@ def shots_table(series: Sequence[Board], ci95: bool = False) -> Table:
     """HM, or accuracy, of boards that differ only in their shots."""
     first = series[0]
     metric = first.metrics[-1]
-    averaged = frozenset().union(*(board.averaged for board in series))
-    datasets = names.in_paper_order([*averaged, AVERAGE] if len(averaged) > 1 else averaged)
+    averaged, datasets = series_datasets(series)
     columns = [
         (
             Column(names.shots_title(board.setting.shots), names.dataset_title(dataset)),

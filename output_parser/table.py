@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 MISSING = "–"
+PAGE_COLUMNS = 12  # of figures that fit across a page
 
 
 class Cell(NamedTuple):

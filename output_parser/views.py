@@ -37,15 +37,18 @@ def view_tables(boards: Sequence[Board], view: str) -> list[Table]:
     return [table for table in map(VIEWS[view][0], boards) if table.rows]
 
 
+def method_id(boards: Sequence[Board], name: str) -> str:
+    """From an id, a trainer's name or a display name."""
+    rows = [row for board in boards for row in board.rows]
+    ids = {row.method for row in rows}
+    spellings = {trainer: method for trainer, method in METHOD_IDS.items() if method in ids}
+    spellings |= {spelling.lower(): row.method for row in rows for spelling in (row.label, row.method)}
+    if name not in ids and name.lower() not in spellings:
+        raise unknown("method", name, ids)
+    return name if name in ids else spellings[name.lower()]
+
+
 def compare_tables(boards: Sequence[Board], method: str) -> list[Table]:
-    """`method` is an id, a trainer's name or a display name."""
     from a3b2.output_parser.significance import comparison_tables
 
-    rows = [row for board in boards for row in board.rows]
-    ids = {row.method: row.method for row in rows}
-    spellings = {name: known for name, known in METHOD_IDS.items() if known in ids}
-    spellings |= {name.lower(): row.method for row in rows for name in (row.label, row.method)}
-    chosen = ids.get(method) or spellings.get(method.lower())
-    if not chosen:
-        raise unknown("method", method, ids)
-    return [table for board in boards for table in comparison_tables(board, chosen) if table.rows]
+    return [table for board in boards for table in comparison_tables(board, method) if table.rows]

@@ -35,7 +35,7 @@ def table(
     """
     from a3b2.output_parser.formats import render
     from a3b2.output_parser.results import paper_tables
-    from a3b2.output_parser.views import VIEWS, compare_tables, load_boards, view_tables
+    from a3b2.output_parser.views import VIEWS, compare_tables, load_boards, method_id, view_tables
 
     chosen = [view for view in VIEWS if views[view]]
     additions = len(chosen) + bool(compare)
@@ -49,7 +49,7 @@ def table(
     if compare:
         added.append(
             (
-                compare_tables(boards, compare),
+                compare_tables(boards, method_id(boards, compare)),
                 f"No other method shares a run's seed and data set with {compare}.",
             )
         )

@@ -1,0 +1,144 @@
+"""The figures of a paper. Each function returns None if the runs give it nothing to show."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
+
+from a3b2.output_parser import names
+from a3b2.output_parser.boards import Board, Row, grouped
+from a3b2.output_parser.names import AVERAGE
+from a3b2.output_parser.plotting import METRIC_COLOURS, Look, legend, looks, panels
+from a3b2.output_parser.results import series_datasets, shown_datasets
+from a3b2.output_parser.table import printable
+from a3b2.records import read_record
+
+Palette = dict[str, Look]  # by the label of a row
+
+
+def palette_of(boards: Sequence[Board]) -> Palette:
+    """A method looks the same in every figure. The last rows, those under study, get the first colours."""
+    rows = sorted(
+        (row for board in boards for row in board.rows), key=lambda row: names.method_position(row.method)
+    )
+    trained = dict.fromkeys(row.label for row in reversed(rows) if row.method != "zsclip")
+    zero_shot = {row.label: {"color": "0.5", "marker": "x", "linestyle": "--"} for row in rows}
+    return zero_shot | dict(zip(trained, looks(), strict=False))
+
+
+def against_shots(series: Sequence[Board], palette: Palette) -> Figure:
+    metric = series[0].metrics[-1]
+    averaged, datasets = series_datasets(series)
+    figure, grid = panels(map(names.dataset_title, datasets))
+    drawn = {}
+    for axes, dataset in zip(grid, datasets, strict=True):
+        points = [
+            (row.label, position, stat)
+            for position, board in enumerate(series)
+            for row in board.rows
+            if (stat := row.whole_stat(dataset, metric, averaged))
+        ]
+        for label, line in grouped(points, lambda point: point[0]).items():
+            _, x, stats = zip(*line, strict=True)
+            axes.errorbar(
+                x, [s.mean for s in stats], [s.std for s in stats], elinewidth=0.6, **palette[label]
+            )
+            drawn[label] = palette[label]
+        shots = [board.setting.shots for board in series]
+        axes.set_xticks(range(len(series)), ["all" if count < 0 else str(count) for count in shots])
+    figure.supxlabel("Shots per class")
+    figure.supylabel(f"{names.METRICS[metric]} (%)")
+    legend(figure, drawn)
+    return figure
+
+
+def base_against_novel(board: Board, palette: Palette) -> Figure | None:
+    if "hm" not in board.metrics:
+        return None
+    rows = [row for row in board.rows if row.whole_stat(AVERAGE, "hm", board.averaged)]
+    if not rows:
+        return None
+    figure, (axes,) = panels([names.average_title(board.averaged)], height=2.5)
+    points = {row.label: palette[row.label] | {"linestyle": "none", "markersize": 5} for row in rows}
+    for row in rows:
+        base, novel = row.stats[AVERAGE, "base"], row.stats[AVERAGE, "novel"]
+        axes.errorbar(base.mean, novel.mean, novel.std, base.std, elinewidth=0.6, **points[row.label])
+    limits = [(max(low - 1, -0.5), min(high + 1, 100.5)) for low, high in (axes.get_xlim(), axes.get_ylim())]
+    x, y = np.meshgrid(*(np.linspace(max(low, 0.01), high, 60) for low, high in limits))
+    contours = axes.contour(x, y, 2 * x * y / (x + y), 5, colors="0.75", linewidths=0.5, zorder=0)
+    axes.clabel(contours, fmt=lambda level: f"HM {level:g}", fontsize=5.5, colors="0.45")
+    axes.set(xlim=limits[0], ylim=limits[1], xlabel="Base accuracy (%)", ylabel="Novel accuracy (%)")
+    axes.grid(False)
+    legend(figure, points)
+    return figure
+
+
+def gains_over_zero_shot(board: Board, palette: Palette) -> Figure | None:
+    zero_shot = next((row for row in board.rows if row.method == "zsclip"), None)
+    if not zero_shot:
+        return None
+    rows = [row for row in board.rows if row is not zero_shot and row.cells.keys() & zero_shot.cells.keys()]
+    if not rows:
+        return None
+    datasets = shown_datasets(board)
+    metrics = board.metrics[:2]
+    height = 0.5 + 0.08 * len(datasets) * (1 + len(metrics)) / 2
+    figure, grid = panels([row.label for row in rows], height, sharex=True, sharey=True)
+    thickness = 0.8 / len(metrics)
+    for axes, row in zip(grid, rows, strict=True):
+        for number, metric in enumerate(metrics):
+            bars = [
+                (position + (number + 0.5) * thickness - 0.4, stat.mean - zero.mean, stat.std)
+                for position, dataset in enumerate(datasets)
+                if (stat := row.whole_stat(dataset, metric, board.averaged))
+                and (zero := zero_shot.whole_stat(dataset, metric, board.averaged))
+            ]
+            y, gain, spread = np.reshape(bars, (-1, 3)).T
+            axes.barh(y, gain, thickness, xerr=spread, color=METRIC_COLOURS[metric], error_kw={"lw": 0.5})
+        axes.axvline(0, color="black", linewidth=0.6)
+        axes.tick_params(labelbottom=True)
+        axes.grid(False, axis="y")
+    grid[0].set_yticks(range(len(datasets)), [printable(names.dataset_title(name)) for name in datasets])
+    grid[0].set_ylim(len(datasets) - 0.4, -0.6)
+    figure.supxlabel("Gain over zero-shot CLIP (points)")
+    if len(metrics) > 1:
+        legend(figure, {names.METRICS[m]: {"color": METRIC_COLOURS[m], "linewidth": 4} for m in metrics})
+    return figure
+
+
+def training_curves(board: Board, palette: Palette) -> Figure | None:
+    curves = [
+        (dataset, row.label, losses)
+        for dataset in board.datasets
+        for row in board.rows
+        if len(losses := _losses(row, dataset))
+    ]
+    if not curves:
+        return None
+    by_dataset = grouped(curves, lambda curve: curve[0])
+    figure, grid = panels(map(names.dataset_title, by_dataset))
+    for axes, lines in zip(grid, by_dataset.values(), strict=True):
+        for _, label, losses in lines:
+            epochs, mean, std = np.arange(losses.shape[1]) + 1, losses.mean(0), losses.std(0)
+            axes.plot(epochs, mean, markevery=[0, len(epochs) - 1], **palette[label])
+            axes.fill_between(epochs, mean - std, mean + std, color=palette[label]["color"], alpha=0.2, lw=0)
+        lengths = [losses.shape[1] for _, _, losses in lines]
+        if max(lengths) >= 10 * min(lengths) and max(lengths) >= 20:  # or short schedules would vanish
+            axes.set_xscale("log")
+            axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    figure.supxlabel("Epoch")
+    figure.supylabel("Training loss")
+    legend(figure, {label: palette[label] for _, label, _ in curves})
+    return figure
+
+
+def _losses(row: Row, dataset: str) -> np.ndarray:
+    """Seeds by epochs."""
+    trainings = [
+        run for run in row.done if run.identity.dataset == dataset and run.cost and not run.is_evaluation
+    ]
+    curves = [loss for run in trainings if (loss := read_record(run.folder).curves.get("loss"))]
+    return np.array(list(zip(*curves, strict=False))).T

@@ -1,0 +1,109 @@
+"""One self-contained web page of all tables and figures, and each of them as files for a paper."""
+
+import base64
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+from matplotlib.figure import Figure
+
+from a3b2.files import write_atomically
+from a3b2.output_parser import figures, names
+from a3b2.output_parser.boards import against_shots
+from a3b2.output_parser.formats import write_tables
+from a3b2.output_parser.plotting import paper_style, save
+from a3b2.output_parser.results import results_table, shots_table
+from a3b2.output_parser.table import PAGE_COLUMNS, Table, printable
+from a3b2.output_parser.views import compare_tables, load_boards, method_id, view_tables
+
+PAGE = "index.html"
+_SPREAD = "Bars show the std over seeds. Averages over only some of the data sets are left out."
+FIGURES = {
+    "base-novel": (
+        figures.base_against_novel,
+        f"Base against novel accuracy, with lines of equal HM. {_SPREAD}",
+    ),
+    "gains": (figures.gains_over_zero_shot, f"Gains over zero-shot CLIP. {_SPREAD}"),
+    "curves": (
+        figures.training_curves,
+        "Training loss, mean and std over seeds. Each method has its own loss, so compare shapes only.",
+    ),
+}
+ADDED_TABLES = {"published": "Beside published figures", "cost": "Cost", "per_seed": "Each run"}
+
+
+@dataclass
+class Section:
+    """A part of the page. Whatever is added to it is also written into the folder."""
+
+    title: str
+    stem: str
+    to: Path
+    tables: list[tuple[str, Table]] = field(default_factory=list)  # with the heading that unfolds it
+    pictures: list[dict[str, object]] = field(default_factory=list)
+
+    def add_tables(self, tables: Sequence[Table], name: str = "", heading: str = "") -> None:
+        if tables:
+            write_tables(tables, self.to, _slug(self.stem, name))
+            self.tables += [(heading, table) for table in tables]
+
+    def add_figure(self, figure: Figure | None, name: str, caption: str) -> None:
+        if figure:
+            png = base64.b64encode(save(figure, self.to, _slug(self.stem, name)))
+            self.pictures.append({"png": png.decode(), "caption": caption, "inches": figure.get_figwidth()})
+
+
+def write_report(
+    output: Path, to: Path, protocol: str | None = None, ci95: bool = False, compare: str | None = None
+) -> Path:
+    """Writes the report of the runs below `output` into `to`, and returns the path of the page."""
+    boards, problems = load_boards(output, protocol)
+    tested = method_id(boards, compare) if compare else "a3b2"
+    palette = figures.palette_of(boards)
+    sections: list[Section] = []
+    stems: Counter[str] = Counter()
+
+    def new_section(title: str, *parts: object) -> Section:
+        stem = _slug(*parts)[:150]
+        stems[stem] += 1  # names that differ only in punctuation must not share a file
+        sections.append(Section(title, stem if stems[stem] == 1 else f"{stem}-{stems[stem]}", to))
+        return sections[-1]
+
+    with paper_style():
+        for board in boards:
+            *parts, shots = board.setting
+            section = new_section(board.setting.describe(), *parts, f"{'all' if shots < 0 else shots}shots")
+            section.add_tables([results_table(board, ci95)])
+            section.add_tables(compare_tables([board], tested), "significance", "Significance")
+            for view, heading in ADDED_TABLES.items():
+                section.add_tables(view_tables([board], view), view, heading)
+            for name, (draw, caption) in FIGURES.items():
+                section.add_figure(draw(board, palette), name, caption)
+        for series in against_shots(boards):
+            table = shots_table(series, ci95)
+            section = new_section(table.title, *series[0].setting[:-1], "shots")
+            section.add_tables([table])
+            caption = f"{names.METRICS[series[0].metrics[-1]]} against shots. {_SPREAD}"
+            section.add_figure(figures.against_shots(series, palette), "", caption)
+    write_atomically(to / PAGE, _page(sections, problems).encode())
+    return to / PAGE
+
+
+def _slug(*parts: object) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", " ".join(map(str, parts)).lower()).strip("-")
+
+
+def _page(sections: list[Section], problems: list[str]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("a3b2.output_parser", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    template = environment.get_template("report.html.jinja")
+    return template.render(sections=sections, problems=problems, band_columns=PAGE_COLUMNS)
