@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
 
 from a3b2.output_parser import names
 from a3b2.output_parser.boards import Board, Row, grouped
@@ -64,14 +65,28 @@ def base_against_novel(board: Board, palette: Palette) -> Figure | None:
     for row in rows:
         base, novel = row.stats[AVERAGE, "base"], row.stats[AVERAGE, "novel"]
         axes.errorbar(base.mean, novel.mean, novel.std, base.std, elinewidth=0.6, **points[row.label])
-    limits = [(max(low - 1, -0.5), min(high + 1, 100.5)) for low, high in (axes.get_xlim(), axes.get_ylim())]
-    x, y = np.meshgrid(*(np.linspace(max(low, 0.01), high, 60) for low, high in limits))
-    contours = axes.contour(x, y, 2 * x * y / (x + y), 5, colors="0.75", linewidths=0.5, zorder=0)
-    axes.clabel(contours, fmt=lambda level: f"HM {level:g}", fontsize=5.5, colors="0.45")
-    axes.set(xlim=limits[0], ylim=limits[1], xlabel="Base accuracy (%)", ylabel="Novel accuracy (%)")
+    _draw_equal_hm(axes, np.array([[row.stats[AVERAGE, m].mean for m in ("base", "novel")] for row in rows]))
+    axes.set(xlabel="Base accuracy (%)", ylabel="Novel accuracy (%)")
     axes.grid(False)
     legend(figure, points)
     return figure
+
+
+def _draw_equal_hm(axes: Axes, points: np.ndarray) -> None:
+    view = np.array([axes.get_xlim(), axes.get_ylim()])
+    low, high = np.maximum(view[:, 0] - 1, -0.5), np.minimum(view[:, 1] + 1, 100.5)
+    x, y = np.meshgrid(*np.linspace(np.maximum(low, 0.01), high, 60).T)
+    contours = axes.contour(x, y, 2 * x * y / (x + y), 5, colors="0.75", linewidths=0.5, zorder=0)
+    spots = []  # each label goes where its line is farthest from the methods and the frame
+    for path in contours.get_paths():
+        line = (np.asarray(path.vertices) - low) / (high - low)
+        to_methods = np.linalg.norm(line[:, None] - (points - low) / (high - low), axis=2).min(1)
+        room = np.minimum(to_methods, np.minimum(line, 1 - line).min(1))
+        if room.max(initial=0) > 0.07:
+            spots.append(low + line[room.argmax()] * (high - low))
+    axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+    if spots:
+        axes.clabel(contours, manual=spots, fmt=lambda level: f"HM {level:g}", fontsize=5.5, colors="0.45")
 
 
 def gains_over_zero_shot(board: Board, palette: Palette) -> Figure | None:
@@ -126,7 +141,7 @@ def training_curves(board: Board, palette: Palette) -> Figure | None:
         lengths = [losses.shape[1] for _, _, losses in lines]
         if max(lengths) >= 10 * min(lengths) and max(lengths) >= 20:  # or short schedules would vanish
             axes.set_xscale("log")
-            axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
+            axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_locator=NullLocator())
         else:
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     figure.supxlabel("Epoch")

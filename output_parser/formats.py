@@ -1,5 +1,6 @@
 """Tables as terminal text, Markdown and CSV."""
 
+import html
 import re
 import textwrap
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from tabulate import tabulate
 from a3b2.errors import unknown
 from a3b2.files import write_atomically
 from a3b2.output_parser.latex import as_latex, latex_comment
-from a3b2.output_parser.table import PAGE_COLUMNS, Cell, Table, printable
+from a3b2.output_parser.table import SCREEN_COLUMNS, Cell, Table, printable
 
 FORMATS = ("text", "markdown", "latex", "csv")
 SUFFIXES = {"markdown": ".md", "latex": ".tex", "csv": ".csv"}
@@ -90,8 +91,8 @@ def _as_text(table: Table) -> str:
 
 
 def _markdown_text(text: str) -> str:
-    escaped = re.sub(r"[\\`*_\[\]|~$#]", r"\\\g<0>", printable(text))
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    escaped = html.escape(re.sub(r"[\\`*_\[\]|#]", r"\\\g<0>", printable(text)), quote=False)
+    return escaped.replace("$", "&#36;").replace("~", "&#126;")  # not every dialect takes a backslash here
 
 
 def _markdown_item(text: str) -> str:
@@ -107,7 +108,7 @@ def _as_markdown(table: Table) -> str:
         return figure + (f"<sup>{','.join(marks[t] for t in cell.footnotes)}</sup>" if cell.footnotes else "")
 
     grids = []
-    for band in table.bands(PAGE_COLUMNS):
+    for band in table.bands(SCREEN_COLUMNS):
         headers = [_markdown_text(f"{table.columns[i].group} {table.columns[i].name}".strip()) for i in band]
         grids.append(
             _grid(table, band, headers, [[show(row[i]) for i in band] for row in table.rows], "pipe")

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 
-from a3b2.output_parser.table import PAGE_COLUMNS, Cell, Table, printable
+from a3b2.output_parser.table import Cell, Table, printable
 
+PAGE_COLUMNS = 12  # of figures, across both columns of a paper
 FLOAT_LINES = 52  # a float cannot break across pages, so a longer table continues in another
 
 _ESCAPES = str.maketrans(

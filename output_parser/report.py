@@ -16,7 +16,7 @@ from a3b2.output_parser.boards import against_shots
 from a3b2.output_parser.formats import write_tables
 from a3b2.output_parser.plotting import paper_style, save
 from a3b2.output_parser.results import results_table, shots_table
-from a3b2.output_parser.table import PAGE_COLUMNS, Table, printable
+from a3b2.output_parser.table import SCREEN_COLUMNS, Table, printable
 from a3b2.output_parser.views import compare_tables, load_boards, method_id, view_tables
 
 PAGE = "index.html"
@@ -106,4 +106,4 @@ def _page(sections: list[Section], problems: list[str]) -> str:
         lstrip_blocks=True,
     )
     template = environment.get_template("report.html.jinja")
-    return template.render(sections=sections, problems=problems, band_columns=PAGE_COLUMNS)
+    return template.render(sections=sections, problems=problems, band_columns=SCREEN_COLUMNS)

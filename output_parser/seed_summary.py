@@ -54,7 +54,7 @@ def _read_seed(folder: Path, keyword: str, test_log: bool) -> tuple[Path, float]
         scores = read_scored_record(folder).scores
         metrics = {"accuracy": scores.accuracy, "error": 100 - scores.accuracy, "macro_f1": scores.macro_f1}
         if keyword in metrics:
-            return folder / RESULT_FILE, round(metrics[keyword], 1)  # as the run's log has it
+            return folder / RESULT_FILE, round(metrics[keyword], 2)  # as the run's log has it
     elif not has_records(files):
         for log in logs_newest_first(folder, files):
             value = log.percentage(keyword, TEST_START if test_log else TRAINING_END)

@@ -1,6 +1,7 @@
 """Paired tests of one method against the others."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,17 +40,26 @@ class ImageGain(NamedTuple):
 
 
 def comparison_tables(board: Board, method: str) -> list[Table]:
-    """For each row of the method, its tests against every other row."""
-    return [_table(board, row) for row in board.rows if row.method == method]
-
-
-def _table(board: Board, ours: Row) -> Table:
-    unreadable: list[str] = []
-    data = []
-    for other in board.rows:
-        if other is not ours:
+    """For each row of the method, its tests against every other row: on average, then by data set."""
+    tables = []
+    for ours in (row for row in board.rows if row.method == method):
+        unreadable: list[str] = []
+        averages: list[dict[str, Any]] = []
+        singles: list[dict[str, Any]] = []
+        for other in (row for row in board.rows if row is not ours):
             keys = row_keys(board, ours) | {"against": other.method, "against_variant": other.variant}
-            data += [keys | {"label": other.label} | entry for entry in _pair(board, ours, other, unreadable)]
+            for is_average, entry in _pair(board, ours, other, unreadable):
+                (averages if is_average else singles).append(keys | {"label": other.label} | entry)
+        for scope, data in (("on average", averages), ("by data set", singles)):
+            tables.append(
+                _table(f"{ours.label} against the others, {scope}: {board.setting.describe()}", data)
+            )
+        if unreadable:
+            tables[-1].warnings.append(f"Not tested by image: {some(list(dict.fromkeys(unreadable)))}.")
+    return tables
+
+
+def _table(title: str, data: list[dict[str, Any]]) -> Table:
     for column in P_VALUES:
         tested = [entry for entry in data if not math.isnan(entry[column])]
         adjusted = tests.false_discovery_control([entry[column] for entry in tested]) if tested else []
@@ -63,15 +73,14 @@ def _table(board: Board, ours: Row) -> Table:
         "metric": ("Metric", ""),
         "difference": ("Difference", "+.2f"),
         "seeds": ("Seeds", "d"),
-        "p_seeds": ("p seeds", ".4f"),
-        "p_images": ("p images", ".4f"),
-        "p_datasets": ("p sets", ".4f"),
+        "p_seeds": ("p seeds", "p"),
+        "p_images": ("p images", "p"),
+        "p_datasets": ("p sets", "p"),
         "verdict": ("Verdict", ""),
     }
-    table = listing(f"{ours.label} against the others: {board.setting.describe()}", data, shown, NOTES)
-    if unreadable:
-        table.warnings.append(f"Not tested by image: {some(list(dict.fromkeys(unreadable)))}.")
-    return table
+    if all(math.isnan(entry["p_datasets"]) for entry in data):
+        del shown["p_datasets"]
+    return listing(title, data, shown, NOTES)
 
 
 def _verdict(entry: dict[str, Any]) -> str:
@@ -83,7 +92,10 @@ def _verdict(entry: dict[str, Any]) -> str:
     return "better" if entry["difference"] > 0 else "worse"
 
 
-def _pair(board: Board, ours: Row, other: Row, unreadable: list[str]) -> list[dict[str, Any]]:
+def _pair(
+    board: Board, ours: Row, other: Row, unreadable: list[str]
+) -> Iterator[tuple[bool, dict[str, Any]]]:
+    """The tests of two rows, each with whether it is of an average."""
     # Both rows are cut down to the runs that they share, so that every figure below is paired.
     shared = {_place(run) for run in ours.done} & {_place(run) for run in other.done}
     ours, other = (
@@ -91,14 +103,14 @@ def _pair(board: Board, ours: Row, other: Row, unreadable: list[str]) -> list[di
         for row in (ours, other)
     )
     gains = {cell: _image_gain(runs, other.cells[cell], unreadable) for cell, runs in ours.cells.items()}
-    entries = []
     for dataset in [AVERAGE, *board.datasets]:
         for metric in board.metrics:
             stat = ours.stats.get((dataset, metric))
             if stat is None or (dataset == AVERAGE and len(stat.datasets) < 2):
                 continue
             rival, parts = other.stats[dataset, metric], [(name, metric) for name in sorted(stat.datasets)]
-            entries.append(
+            yield (
+                dataset == AVERAGE,
                 {
                     "dataset": dataset or f"average of {len(parts)}",
                     "metric": metric,
@@ -107,9 +119,8 @@ def _pair(board: Board, ours: Row, other: Row, unreadable: list[str]) -> list[di
                     "p_seeds": _p_over_seeds(stat, rival),
                     "p_images": _p_over_images([gains.get(cell) for cell in parts]),
                     "p_datasets": _p_over_datasets([ours.stats[c].mean - other.stats[c].mean for c in parts]),
-                }
+                },
             )
-    return entries
 
 
 def _place(run: Run) -> tuple[object, ...]:

@@ -91,7 +91,7 @@ def _draw(axes: "Axes", board: Board, marks: dict[str, dict[str, Any]]) -> None:
     line = {"linestyle": "-"} if all(re.fullmatch(r"[-+\d.e]+", label) for label in labels) else {}
     for number, (metric, look) in enumerate(marks.items()):
         points = [
-            (position + 0.1 * (number - (len(marks) - 1) / 2), stat.mean, stat.std)
+            (position + (0 if line else 0.1) * (number - (len(marks) - 1) / 2), stat.mean, stat.std)
             for position, row in enumerate(board.rows)
             if (stat := row.whole_stat(names.AVERAGE, metric, board.averaged))
         ]

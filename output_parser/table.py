@@ -7,8 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from a3b2.output_parser import names
+
+_TITLES = {"dataset": names.DATASETS | {"average": "Average"}, "metric": names.METRICS}
 MISSING = "–"
-PAGE_COLUMNS = 12  # of figures that fit across a page
+SCREEN_COLUMNS = 9  # of figures that fit across a web page
 
 
 class Cell(NamedTuple):
@@ -72,15 +75,22 @@ class Table:
 def listing(
     title: str, data: list[dict[str, Any]], shown: Mapping[str, tuple[str, str]], notes: Sequence[str] = ()
 ) -> Table:
-    """One row per entry of `data`. `shown` gives a key's heading and its number format, if it is a number."""
+    """One row per entry of `data`.
 
-    def cell(value: Any, spec: str) -> Cell:
-        return Cell(MISSING if value is None or value != value else format(value, spec))
+    `shown` gives each key's heading and format: that of a number, "p" for a p-value, or "" for text.
+    """
+
+    def cell(key: str, value: Any, spec: str) -> Cell:
+        if value is None or value != value:
+            return Cell(MISSING)
+        if spec == "p":
+            return Cell("<0.001" if value < 0.001 else f"{value:.3f}")
+        return Cell(format(_TITLES.get(key, {}).get(value, value), spec))
 
     return Table(
         title,
         [Column(heading, numeric=bool(spec)) for heading, spec in shown.values()],
-        [[cell(entry[key], spec) for key, (_, spec) in shown.items()] for entry in data],
+        [[cell(key, entry[key], spec) for key, (_, spec) in shown.items()] for entry in data],
         data,
         list(notes),
     )
