@@ -60,8 +60,10 @@ class WordNetBenchmark(Benchmark):
 
     def classes(self) -> dict[str, str]:
         """Class names by WordNet id, in label order. Two names occur twice."""
-        path = self.path_of("classnames.txt")
-        return dict(sorted(read_pairs(path))) if path.is_file() else standard_classes()
+        for path in (self.path_of("classnames.txt"), self.root / "imagenet/classnames.txt"):
+            if path.is_file():
+                return dict(sorted(read_pairs(path)))
+        return standard_classes()
 
     def watched(self) -> Sequence[Path]:
         """What the split depends on, besides the class names."""

@@ -18,7 +18,7 @@ SIDE = 32  # random crops are cut on whole pixels, and the originals have only 8
 class Digits(Benchmark):
     id = "digits"
     template = "a photo of the handwritten digit {}."
-    official = Official(classes=10, train=903, val=355, test=539)
+    official = Official(classes=10, train=903, val=355, test=539, digest="d6b6031ba063c09d")
 
     @property
     def image_dir(self) -> Path:

@@ -102,7 +102,8 @@ def find_dataset(name_or_path: str | Path) -> DatasetInfo:
         return _describe_own(path)
     if path.name != name or path.suffix:
         raise UserError(f"There is no folder or image list at {path.absolute()}.")
-    raise unknown("data set", name, [spelling for info in known for spelling in (info.name, info.id)])
+    mistyped = unknown("data set", name, [info.id for info in known])
+    raise UserError(f"{mistyped} You can also give the path to your own images.")
 
 
 def _describe_own(path: Path) -> DatasetInfo:

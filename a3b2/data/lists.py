@@ -24,6 +24,7 @@ CLASS_HEADINGS = ("classname", "labelname", "class", "label", "category")
 PART_HEADINGS = ("split", "set", "subset", "partition")
 SEPARATORS = ",;\t|"
 LINES_TO_FIRST_IMAGE = 100
+_FILE_NAME = re.compile(r"\S\.[A-Za-z]\w{1,4}(\s|$)")
 _SPACED = re.compile(rf"\s*\"?(.+?(?:{'|'.join(map(re.escape, SUFFIXES))}))\"?(?:\s+(.*))?", re.IGNORECASE)
 
 
@@ -38,6 +39,7 @@ class Columns(NamedTuple):
     classname: int
     part: int | None
     width: int
+    header: list[str] | None = None
 
 
 def read_list(path: Path) -> list[Entry]:
@@ -54,7 +56,7 @@ def parse_list(text: str) -> list[Entry]:
     separator, columns, start = _layout(text)
     found: dict[str, tuple[int, Entry]] = {}
     for line, cells in _rows(text, separator):
-        if line < start:
+        if line < start or cells == columns.header:
             continue
         try:
             entry = _entry(cells, columns)
@@ -63,7 +65,12 @@ def parse_list(text: str) -> list[Entry]:
         first_line, first = found.setdefault(entry.path, (line, entry))
         if first != entry:
             raise ValueError(f"lines {first_line} and {line} give {entry.path} different classes or splits.")
-    return [entry for _, entry in found.values()]
+    entries = [entry for _, entry in found.values()]
+    if separator == " " and all(
+        entry.classname.rpartition(" ")[2].lower() in PART_NAMES for entry in entries
+    ):
+        raise ValueError("a list with a split column needs commas, semicolons or tabs between its columns.")
+    return entries
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -89,45 +96,54 @@ def _split_after_path(line: str) -> list[str]:
 
 
 def _layout(text: str) -> tuple[str, Columns, int]:
-    """The separator that sets the first image's path apart, the columns, and that image's line."""
+    """The separator, the columns, and the first line that is not a title or a header."""
     candidates = []
     for separator in (*SEPARATORS, " "):
-        above: list[list[str]] = []
+        above: dict[int, list[str]] = {}
         for line, cells in islice(_rows(text, separator), LINES_TO_FIRST_IMAGE):
             if len(cells) > 1 and any(map(is_image, cells)):
-                # A wrong separator leaves the right one inside a cell.
+                headers = [n for n, row in above.items() if len(row) > 1 and _headed(row, CLASS_HEADINGS)]
+                # A wrong separator shows no header, and leaves the right one inside a cell.
                 stray = sum(cell.count(other) for cell in cells for other in SEPARATORS)
-                candidates.append(((line, stray), separator, above, cells))
+                candidates.append(((not headers, line, stray), separator, above, headers, cells))
                 break
-            above.append(cells)
+            above[line] = cells
     if not candidates:
         raise ValueError("found no row with an image's path and its class, such as 'cats/1.jpg,cat'.")
-    (start, _), separator, above, first = min(candidates, key=lambda candidate: candidate[0])
-    for cells in above:
-        if any(map(is_image, cells)):
-            raise ValueError(f"'{cells[0]}', above line {start}, has no class.")
-    return separator, _columns(above, first, start), start
+    (_, first_line, _), separator, above, headers, first = min(candidates, key=lambda found: found[0])
+    if headers:
+        return separator, _columns(first, first_line, above[headers[-1]]), headers[-1] + 1
+    # A faulty first row must not pass for a title.
+    faulty = [
+        line
+        for line, cells in above.items()
+        if any(map(is_image, cells))
+        or (any(map(_FILE_NAME.search, cells)) and (len(cells) == len(first) or separator == " "))
+    ]
+    return separator, _columns(first, first_line), min(faulty, default=first_line)
 
 
-def _columns(above: list[list[str]], first: list[str], line: int) -> Columns:
-    """By a header if there is one; otherwise only if the first row leaves no doubt."""
+def _headed(header: list[str], names: tuple[str, ...]) -> list[int]:
+    """The columns with one of these headings, best first."""
+    headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
+    return [headings.index(name) for name in names if name in headings]
+
+
+def _columns(first: list[str], line: int, header: list[str] | None = None) -> Columns:
+    """Without a header, only if the first row leaves no doubt."""
     images = [index for index, cell in enumerate(first) if is_image(cell)]
-    for cells in reversed(above):
-        headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-        paths, classes, parts = (
-            [headings.index(name) for name in names if name in headings]
-            for names in (PATH_HEADINGS, CLASS_HEADINGS, PART_HEADINGS)
-        )
-        if classes and len(cells) > 1:
-            path = next((index for index in paths if index in images), images[0])
-            return Columns(path, classes[0], parts[0] if parts else None, len(cells))
     others = [index for index, cell in enumerate(first) if cell and index != images[0]]
     parts = [index for index in others if first[index].lower() in PART_NAMES]
+    if header:
+        classes = _headed(header, CLASS_HEADINGS)
+        paths = [index for index in _headed(header, PATH_HEADINGS) if index in images] + images
+        parts = _headed(header, PART_HEADINGS) + [i for i in parts if i < len(header) and i not in classes]
+        return Columns(paths[0], classes[0], parts[0] if parts else None, len(header), header)
     if len(others) == 1:
         return Columns(images[0], others[0], None, len(first))
-    if len(others) == 2 and parts:
-        others.remove(parts[-1])
-        return Columns(images[0], others[0], parts[-1], len(first))
+    if len(others) == 2 and len(parts) == 1:
+        others.remove(parts[0])
+        return Columns(images[0], others[0], parts[0], len(first))
     raise ValueError(
         f"cannot tell which cell of line {line} is the class. Add a header with 'path' and 'label'."
     )
@@ -138,10 +154,10 @@ def _entry(cells: list[str], columns: Columns) -> Entry:
         raise ValueError(
             f"has {len(cells)} cells, not {columns.width}. Quote a name that holds the separator."
         )
-    cells = cells + [""] * (columns.width - len(cells))
+    cells = cells + [""] * (max(columns.width, columns.path + 1) - len(cells))
     path, classname = cells[columns.path], cells[columns.classname]
     if not is_image(path):
-        raise ValueError(f"has '{path[:80]}' where an image's path should be.")
+        raise ValueError(f"has '{path[:80]}' where an image's path should be ({' '.join(SUFFIXES)}).")
     if not classname:
         raise ValueError(f"gives {path} no class.")
     if "\n" in classname:

@@ -1,6 +1,7 @@
 """A user's own images: class folders, an image list or a split file."""
 
 import hashlib
+import posixpath
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,12 +23,17 @@ from a3b2.files import digest
 def read_own_images(path: Path) -> Contents:
     notes: list[str] = []
     if path.is_file() and path.suffix.lower() == ".json":
-        split = read_split_file(path)
-        files, hashes = _inspect({row.key: row.key for row in chain(*split.parts)}, path)
+        given = read_split_file(path)
+        keys = _keys([row.key for row in chain(*given.parts)], path)
+        files, hashes = _inspect(keys, path)
+        train, val, test = ([row._replace(key=keys[row.key]) for row in part] for part in given.parts)
+        split = Split(train, val, test, path)
     else:
         listed = _read_folders(path, notes) if path.is_dir() else read_list(path)
-        files, hashes = _inspect({_composed(entry.path): entry.path for entry in listed}, path)
-        split = _split(listed, hashes, path, notes)
+        keys = _keys([entry.path for entry in listed], path)
+        files, hashes = _inspect(keys, path)
+        keyed = {Entry(keys[name], _composed(classname), part) for name, classname, part in listed}
+        split = _split(sorted(keyed), hashes, path, notes)  # sorted: the order of rows changes nothing
     if len(split.classnames) < 2:
         raise UserError(f"{path} has one class, '{split.classnames[0]}'. At least two are needed.")
     notes += _copies(split, hashes)
@@ -38,6 +44,15 @@ def read_own_images(path: Path) -> Contents:
 def _composed(name: str) -> str:
     """macOS stores an accent apart from its letter; other systems do not."""
     return unicodedata.normalize("NFC", name)
+
+
+def _keys(names: Sequence[str], source: Path) -> dict[str, str]:
+    """Each path without what is particular to this machine."""
+    absolute = set(filter(posixpath.isabs, names))
+    start = str(source.parent)
+    if absolute.issuperset(names):
+        start = posixpath.commonpath([posixpath.dirname(name) for name in names])
+    return {name: _composed(posixpath.relpath(name, start) if name in absolute else name) for name in names}
 
 
 def _read_folders(folder: Path, notes: list[str]) -> list[Entry]:
@@ -54,7 +69,7 @@ def _read_folders(folder: Path, notes: list[str]) -> list[Entry]:
             f"{some(sorted(tops - set(parts)))}. The other splits should be called 'val' and 'test'."
         )
     if not has_parts and parts and set(parts) == tops:
-        raise UserError(f"{folder} needs one folder per class inside each of {some(sorted(parts))}.")
+        raise UserError(f"{folder} has no training images in class folders, such as train/cat/1.jpg.")
     if has_parts:
         listed = [Entry("/".join(s), s[1], parts[s[0]]) for s in images if len(s) > 2 and s[0] in parts]
     else:
@@ -73,10 +88,10 @@ def _read_folders(folder: Path, notes: list[str]) -> list[Entry]:
     return listed
 
 
-def _inspect(names: Mapping[str, str], source: Path) -> tuple[dict[str, str], dict[str, str]]:
+def _inspect(keys: Mapping[str, str], source: Path) -> tuple[dict[str, str], dict[str, str]]:
     """By key: each image's file, and the hash of its contents."""
-    locate = under(_image_folder(source, names.values()))
-    files = {key: locate(name) for key, name in sorted(names.items())}
+    locate = under(_image_folder(source, keys))
+    files = {key: locate(name) for name, key in sorted(keys.items())}
     check_files(Datum(path) for path in files.values())
 
     def hash_files() -> list[str]:
@@ -104,7 +119,7 @@ def _image_folder(source: Path, names: Iterable[str]) -> Path:
     def fits(folder: Path) -> bool:
         return any(is_file(under(folder)(name)) for name in probes)
 
-    if fits(source.parent):
+    if fits(source.parent) or all(Path(name).is_absolute() for name in probes):
         return source.parent
     beside = [Path(entry) for entry in entries(source.parent) if entry.is_dir() and fits(Path(entry))]
     if len(beside) > 1:
@@ -113,12 +128,11 @@ def _image_folder(source: Path, names: Iterable[str]) -> Path:
 
 
 def _split(listed: Sequence[Entry], hashes: Mapping[str, str], source: Path, notes: list[str]) -> Split:
-    """Sorted throughout, so that the order of a list's rows changes nothing."""
-    classnames = sorted({_composed(entry.classname) for entry in listed})
+    classnames = sorted({entry.classname for entry in listed})
     _refuse_near_names(classnames, source)
     labels = {name: label for label, name in enumerate(classnames)}
     rows = defaultdict(list)
-    for path, name, part in sorted(Entry(*map(_composed, entry)) for entry in listed):
+    for path, name, part in listed:
         rows[part].append(Row(path, labels[name], name))
     if all(name.isdigit() for name in classnames):
         notes.append("the class names are numbers, which tell CLIP nothing unless the images show them.")

@@ -1,6 +1,7 @@
 """The table of download locations, and the advice that it gives when data is absent."""
 
 import shlex
+from functools import cache
 from importlib import resources
 
 import msgspec
@@ -32,9 +33,14 @@ class Sources(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     note: str = ""
 
 
+@cache
+def source_table() -> dict[str, Sources]:
+    text = resources.files(PACKAGE).joinpath("sources.yaml").read_bytes()
+    return msgspec.yaml.decode(text, type=dict[str, Sources])
+
+
 def sources_of(dataset_id: str) -> Sources:
-    table = resources.files(PACKAGE).joinpath("sources.yaml").read_bytes()
-    return msgspec.yaml.decode(table, type=dict[str, Sources]).get(dataset_id, Sources())
+    return source_table().get(dataset_id, Sources())
 
 
 def by_hand(benchmark: Benchmark) -> str:

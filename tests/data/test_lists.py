@@ -1,0 +1,102 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from a3b2.data import limits
+from a3b2.data.lists import Entry, parse_list, read_list
+from a3b2.errors import UserError
+
+CLEAN = "path,label\ncats/a 1.jpg,tabby cat\ndogs/é.PNG,dog\n"
+ENTRIES = [Entry("cats/a 1.jpg", "tabby cat"), Entry("dogs/é.PNG", "dog")]
+HEADLESS = CLEAN.partition("\n")[2]
+
+SAME = {
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", " "),
+    "padding": CLEAN.replace(",", " , "),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "Windows": CLEAN.replace("\n", "\r\n").replace("/", "\\"),
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n,\n\n"),
+    "title": "My pets; spring, 2024\n\n" + CLEAN,
+    "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "headings": "File Name,CLASS\n" + HEADLESS,
+    "unknown headings": "photo,animal\n" + HEADLESS,
+    "no header": HEADLESS,
+    "empty columns": CLEAN.replace("\n", ",,\n"),
+    "comment": CLEAN + "# exported today\n",
+    "repeated row": CLEAN + "./dogs/é.PNG,dog\n",
+    "joined files": CLEAN + CLEAN,
+    "class first": "tabby cat,cats/a 1.jpg\ndog,dogs/é.PNG\n",
+    "more columns": ",label,class_name,path,notes\n0,7,tabby cat,cats/a 1.jpg,\n1,8,dog,dogs/é.PNG,a; b\n",
+}
+
+
+@pytest.mark.parametrize("text", SAME.values(), ids=SAME)
+def test_a_list_saved_another_way_reads_the_same(tmp_path, text):
+    (tmp_path / "list.csv").write_bytes(text.encode())
+    assert read_list(tmp_path / "list.csv") == ENTRIES
+
+
+@pytest.mark.parametrize("header", ["", "Image,Label,Split\n", "photo,animal,split\n", "file,class,phase\n"])
+def test_a_class_may_be_called_train(header):
+    entries = parse_list(header + "a.jpg,car,Training\nb.jpg,train,TEST\n")
+    assert entries == [("a.jpg", "car", "train"), ("b.jpg", "train", "test")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"", "no row with an image's path"),
+        (b"a.jpg\nb.jpg\n", "no row with an image's path"),
+        (b"a.jpg\nb.jpg,cat\n", "line 1 gives a.jpg no class"),
+        (b"a.jpg,cat\nb.jpg,\n", "line 2 gives b.jpg no class"),
+        (b"a.jpg,cat\nb,dog\n", "line 2 has 'b' where an image's path should be"),
+        (b"a.heic,cat\nb.jpg,dog\n", "line 1 has 'a.heic' where an image's path should be"),
+        (b"path,label\na,cat\nb.jpg,dog\n", "line 2 has 'a' where an image's path should be"),
+        (b"a.jpg,cat\nb.jpg,dog, small\n", "line 2 has 3 cells, not 2"),
+        (b"a.jpg,cat\na.jpg,dog\n", "lines 1 and 2 give a.jpg different classes"),
+        (b"a.jpg,3,cat\n", "cannot tell which cell of line 1"),
+        (b"a.jpg,train,test\n", "cannot tell which cell of line 1"),
+        (b'a.jpg,"cat\nb.jpg,dog\n', "quotation mark"),
+        (b"path,label,split\na.jpg,cat,dev\n", "line 2 has the split 'dev'"),
+        (b"a.jpg cat train\nb.jpg dog test\n", "split column needs commas"),
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_an_unclear_list_is_refused_with_the_cause(tmp_path, text, message):
+    (tmp_path / "list.csv").write_bytes(text)
+    with pytest.raises(UserError, match=message):
+        read_list(tmp_path / "list.csv")
+
+
+def test_an_oversized_list_is_refused_before_it_is_parsed(tmp_path):
+    path = tmp_path / "list.csv"
+    path.write_text("a.jpg,b\n" * (limits.MAX_IMAGES + 1000))
+    with pytest.raises(UserError, match="more than 2,000,000 lines"):
+        read_list(path)
+    with path.open("wb") as file:
+        file.truncate(limits.MAX_LIST_BYTES + 1)
+    with pytest.raises(UserError, match="more than 200,000,000 bytes"):
+        read_list(path)
+
+
+names = st.text("abé猫 ,;|'\"-1", min_size=1, max_size=8).map(str.strip).filter(bool)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(
+    st.dictionaries(names.map("{}.jpg".format), names, min_size=1, max_size=5),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["", "Holiday photos\r\n"]),
+)
+def test_whatever_a_csv_writer_saves_under_a_header_is_read_back(classes, separator, quoting, title):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, quoting=quoting).writerows([("path", "label"), *classes.items()])
+    assert parse_list(title + text.getvalue()) == [Entry(*row) for row in classes.items()]
