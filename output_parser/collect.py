@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from a3b2 import records
 from a3b2.errors import UserError, some
 from a3b2.output_parser.dassl_logs import LOG_NAME, read_logged_run, with_transfer_sources
@@ -47,7 +49,8 @@ def has_records(files: Sequence[str]) -> bool:
 
 def read_scored_record(folder: Path) -> records.Record:
     record = records.read_record(folder)
-    if not 0 <= record.scores.correct <= record.scores.total or not record.scores.total:
+    correct, total = record.scores.correct, record.scores.total
+    if not total or not 0 <= correct <= total or max(total, *msgspec.structs.astuple(record.cost)) > 2**63:
         raise records.DamagedFile(f"{folder / records.RESULT_FILE} is damaged: its counts are impossible")
     return record
 
@@ -140,9 +143,9 @@ def _without_copies(runs: list[Run], problems: list[str]) -> list[Run]:
 
 
 def _mark_stale(evaluations: list[Run], trainings: list[Run], problems: list[str]) -> list[Run]:
-    def model(run: Run) -> tuple[object, ...]:
+    def model(run: Run, *ignored: str) -> tuple[object, ...]:
         of = run.identity
-        variant = without_tags(of.variant, "splitfile")  # a target's split file is not its source's
+        variant = without_tags(of.variant, "splitfile", *ignored)  # a target's split file is not its source's
         return of.protocol, of.method, of.backbone, of.recipe, variant, of.trained_on, of.shots, of.seed
 
     checkpoints = defaultdict(set)
@@ -151,7 +154,8 @@ def _mark_stale(evaluations: list[Run], trainings: list[Run], problems: list[str
             checkpoints[model(run)].add(run.digests.checkpoint)
     checked = []
     for run in evaluations:
-        current = checkpoints.get(model(run))
+        # A model may be scored on validation, or on a sample, although its training run was not.
+        current = checkpoints.get(model(run)) or checkpoints.get(model(run, "split", "sample"))
         if run.done and current and run.digests.checkpoint not in current:
             problems.append(f"{run.folder} is stale: its model has been trained again. Evaluate it again.")
             run = Run(identity=run.identity, folder=run.folder, name=run.name, state="stale")

@@ -61,7 +61,7 @@ def base_against_novel(board: Board, palette: Palette) -> Figure | None:
     if not rows:
         return None
     figure, (axes,) = panels([names.average_title(board.averaged)], height=2.5)
-    points = {row.label: palette[row.label] | {"linestyle": "none", "markersize": 5} for row in rows}
+    points: Palette = {row.label: palette[row.label] | {"linestyle": "none", "markersize": 5} for row in rows}
     for row in rows:
         base, novel = row.stats[AVERAGE, "base"], row.stats[AVERAGE, "novel"]
         axes.errorbar(base.mean, novel.mean, novel.std, base.std, elinewidth=0.6, **points[row.label])

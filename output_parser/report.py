@@ -32,7 +32,7 @@ FIGURES = {
         "Training loss, mean and std over seeds. Each method has its own loss, so compare shapes only.",
     ),
 }
-ADDED_TABLES = {"published": "Beside published figures", "cost": "Cost", "per_seed": "Each run"}
+ADDED_TABLES = ("published", "cost", "per_seed")
 
 
 @dataclass
@@ -42,13 +42,13 @@ class Section:
     title: str
     stem: str
     to: Path
-    tables: list[tuple[str, Table]] = field(default_factory=list)  # with the heading that unfolds it
+    tables: list[tuple[bool, Table]] = field(default_factory=list)  # with whether it is folded away
     pictures: list[dict[str, object]] = field(default_factory=list)
 
-    def add_tables(self, tables: Sequence[Table], name: str = "", heading: str = "") -> None:
+    def add_tables(self, tables: Sequence[Table], name: str = "") -> None:
         if tables:
             write_tables(tables, self.to, _slug(self.stem, name))
-            self.tables += [(heading, table) for table in tables]
+            self.tables += [(bool(name), table) for table in tables]
 
     def add_figure(self, figure: Figure | None, name: str, caption: str) -> None:
         if figure:
@@ -77,9 +77,9 @@ def write_report(
             *parts, shots = board.setting
             section = new_section(board.setting.describe(), *parts, f"{'all' if shots < 0 else shots}shots")
             section.add_tables([results_table(board, ci95)])
-            section.add_tables(compare_tables([board], tested), "significance", "Significance")
-            for view, heading in ADDED_TABLES.items():
-                section.add_tables(view_tables([board], view), view, heading)
+            section.add_tables(compare_tables([board], tested), "significance")
+            for view in ADDED_TABLES:
+                section.add_tables(view_tables([board], view), view)
             for name, (draw, caption) in FIGURES.items():
                 section.add_figure(draw(board, palette), name, caption)
         for series in against_shots(boards):

@@ -88,7 +88,9 @@ def _write_figure(titled: list[tuple[str, Board]], to: Path, name: str) -> None:
 def _draw(axes: "Axes", board: Board, marks: dict[str, dict[str, Any]]) -> None:
     labels = [printable(row.label) for row in board.rows]
     # A line suits the values of one number, but not variants that have no order.
-    line = {"linestyle": "-"} if all(re.fullmatch(r"[-+\d.e]+", label) for label in labels) else {}
+    line: dict[str, Any] = (
+        {"linestyle": "-"} if all(re.fullmatch(r"[-+\d.e]+", label) for label in labels) else {}
+    )
     for number, (metric, look) in enumerate(marks.items()):
         points = [
             (position + (0 if line else 0.1) * (number - (len(marks) - 1) / 2), stat.mean, stat.std)
@@ -96,7 +98,8 @@ def _draw(axes: "Axes", board: Board, marks: dict[str, dict[str, Any]]) -> None:
             if (stat := row.whole_stat(names.AVERAGE, metric, board.averaged))
         ]
         if points:
-            axes.errorbar(*zip(*points, strict=True), elinewidth=0.6, **look | line)
+            x, mean, std = zip(*points, strict=True)
+            axes.errorbar(x, mean, std, elinewidth=0.6, **look | line)
     axes.set_xticks(
         range(len(labels)), [textwrap.fill(label, 11, break_long_words=False) for label in labels]
     )

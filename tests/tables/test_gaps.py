@@ -52,6 +52,7 @@ def test_hm_spread_pairs_only_the_seeds_that_have_both_halves(tmp_path):
     [
         lambda text: text[:100],
         lambda text: "[]",
+        lambda text: text.replace('"peak_memory":', '"peak_memory":' + "9" * 400),
         lambda text: text.replace('"total":1000', '"total":0'),
         lambda text: text.replace('"correct":820', '"correct":1820'),
         lambda text: text.replace('"format":1', '"format":99'),
@@ -131,6 +132,7 @@ def test_an_unofficial_split_is_marked_and_does_not_compete(tmp_path):
     "training, evaluation",
     [
         ({"classes": "base"}, {"classes": "new"}),
+        ({"classes": "base"}, {"classes": "new", "variant": "sample=100"}),
         (
             {"classes": "all", "protocol": "transfer"},
             {

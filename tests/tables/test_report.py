@@ -30,7 +30,7 @@ def test_report_is_one_page_with_files_for_a_paper(runs):
     page = (runs / "report/index.html").read_text(encoding="utf-8")
     assert "<script" not in page and NAME in html.unescape(page)
     assert [link[:14] for link in re.findall(r'(?:src|href)="([^#].*?)"', page)] == ["data:image/png"] * 7
-    assert all(heading in page for heading in ("Significance", "published", "Cost", "Each run"))
+    assert all(heading in page for heading in ("against the others", "published", "Cost:", "Runs:"))
     stem = "base2new-vit-b-16"
     expected = {f"{stem}-shots{suffix}" for suffix in FILES}
     expected |= {f"{stem}-16shots{part}" for part in (".tex", "-gains.pdf", "-curves.png", "-base-novel.pdf")}
