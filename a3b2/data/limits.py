@@ -9,6 +9,7 @@ MAX_ASPECT_RATIO = 200  # resizing the short side to 224 makes a thin strip enor
 MAX_CLASSES = 50_000
 MAX_IMAGES = 2_000_000
 MAX_LIST_BYTES = 200_000_000
+MAX_LIST_CELLS = 20_000_000
 
 
 def check_count(count: int, limit: int, what: str, source: object) -> None:
@@ -16,13 +17,9 @@ def check_count(count: int, limit: int, what: str, source: object) -> None:
         raise UserError(f"{source} has more than {limit:,} {what}, which is the limit.")
 
 
-def read_list_bytes(path: Path) -> bytes:
-    check_count(path.stat().st_size, MAX_LIST_BYTES, "bytes", path)
-    return path.read_bytes()
-
-
 def read_list_text(path: Path) -> str:
+    check_count(path.stat().st_size, MAX_LIST_BYTES, "bytes", path)
     try:
-        return read_list_bytes(path).decode("utf-8-sig")
+        return path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'.") from None

@@ -45,6 +45,7 @@ class Columns(NamedTuple):
 def read_list(path: Path) -> list[Entry]:
     text = limits.read_list_text(path)
     limits.check_count(max(map(text.count, "\r\n")) - LINES_TO_FIRST_IMAGE, limits.MAX_IMAGES, "lines", path)
+    limits.check_count(max(map(text.count, SEPARATORS)), limits.MAX_LIST_CELLS, "cells", path)
     try:
         return parse_list(text)
     except (ValueError, csv.Error) as error:
@@ -66,6 +67,8 @@ def parse_list(text: str) -> list[Entry]:
         if first != entry:
             raise ValueError(f"lines {first_line} and {line} give {entry.path} different classes or splits.")
     entries = [entry for _, entry in found.values()]
+    if all(entry.classname.lower() in PART_NAMES for entry in entries):
+        raise ValueError("it gives splits but no classes. Add a 'label' column.")
     if separator == " " and all(
         entry.classname.rpartition(" ")[2].lower() in PART_NAMES for entry in entries
     ):
@@ -165,7 +168,7 @@ def _entry(cells: list[str], columns: Columns) -> Entry:
     part = "" if columns.part is None else PART_NAMES.get(cells[columns.part].lower())
     if part is None:
         raise ValueError(f"has the split '{cells[columns.part or 0]}'. Use train, val or test.")
-    return Entry(posixpath.normpath(path.replace("\\", "/")), classname, part)
+    return Entry(posixpath.normpath(path.replace("\\", "/")), " ".join(classname.split()), part)
 
 
 def read_pairs(path: Path) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import posixpath
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,6 +19,8 @@ from a3b2.data.lists import PART_NAMES, Entry, read_list
 from a3b2.data.split import PARTS, Contents, Row, Split, make_split, read_split_file, under
 from a3b2.errors import UserError, some
 from a3b2.files import digest
+
+_GARBLED = re.compile("[\x00-\x1f\ud800-\udfff]")
 
 
 def read_own_images(path: Path) -> Contents:
@@ -36,6 +39,7 @@ def read_own_images(path: Path) -> Contents:
         split = _split(sorted(keyed), hashes, path, notes)  # sorted: the order of rows changes nothing
     if len(split.classnames) < 2:
         raise UserError(f"{path} has one class, '{split.classnames[0]}'. At least two are needed.")
+    _refuse_garbled(split.classnames, path)
     notes += _copies(split, hashes)
     split_digest = digest([split.digest, [hashes[row.key] for row in chain(*split.parts)]])
     return Contents(split, files.__getitem__, split_digest, own=True, notes=tuple(notes))
@@ -46,8 +50,17 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def _refuse_garbled(names: Iterable[str], source: Path) -> None:
+    garbled = [ascii(name) for name in names if _GARBLED.search(name)]
+    if garbled:
+        raise UserError(
+            f"{source} has names with control characters or bytes that are not UTF-8: {some(garbled)}."
+        )
+
+
 def _keys(names: Sequence[str], source: Path) -> dict[str, str]:
     """Each path without what is particular to this machine."""
+    _refuse_garbled(names, source)
     absolute = set(filter(posixpath.isabs, names))
     start = str(source.parent)
     if absolute.issuperset(names):

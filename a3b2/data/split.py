@@ -101,6 +101,8 @@ def read_split_file(path: Path) -> Split:
 
 @lru_cache(maxsize=16)  # by the text itself, so never stale
 def _parse_split(text: str, path: Path) -> Split:
+    # A rough count, before the rows take memory. A file's name may hold a bracket too.
+    limits.check_count(text.count("[") // 2, limits.MAX_IMAGES, "images", path)
     try:
         parsed = msgspec.json.decode(text, type=_SplitFile, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:

@@ -3,22 +3,15 @@ import shutil
 import pytest
 
 from a3b2.data import cache
-from tests.trees import make_tiny_trees
-
-
-@pytest.fixture(scope="session")
-def shared_trees(tmp_path_factory):
-    """Not to be changed."""
-    return make_tiny_trees(tmp_path_factory.mktemp("trees"))
 
 
 @pytest.fixture
-def copy_of(shared_trees, tmp_path):
+def copy_of(trees, tmp_path):
     """Copies some of the tiny data sets into a new root, and returns that."""
 
     def copy(*folders):
         for folder in folders:
-            shutil.copytree(shared_trees / folder, tmp_path / "root" / folder)
+            shutil.copytree(trees / folder, tmp_path / "root" / folder)
         return tmp_path / "root"
 
     return copy

@@ -59,11 +59,11 @@ def test_finding_data_sets_imports_nothing_heavy():
 
 
 @pytest.mark.parametrize("name", PAPER.split())
-def test_every_benchmark_loads_from_coops_layout_and_writes_nothing(shared_trees, name):
-    before = snapshot(shared_trees)
-    ensure_dataset(find_dataset(name), shared_trees)
-    whole, base, new = (load(name, shared_trees, shots=2, classes=cut) for cut in ("all", "base", "new"))
-    assert snapshot(shared_trees) == before
+def test_every_benchmark_loads_from_coops_layout_and_writes_nothing(trees, name):
+    before = snapshot(trees)
+    ensure_dataset(find_dataset(name), trees)
+    whole, base, new = (load(name, trees, shots=2, classes=cut) for cut in ("all", "base", "new"))
+    assert snapshot(trees) == before
     assert base.classnames + new.classnames == whole.classnames
     assert [item.key for item in base.train_x + new.train_x] == [item.key for item in whole.train_x]
     assert len(whole.train_x) == (0 if whole.info.test_only else 2 * whole.num_classes)
@@ -93,11 +93,11 @@ def test_every_benchmark_loads_from_coops_layout_and_writes_nothing(shared_trees
         ("imagenet_a", {"imagenet-adversarial/imagenet-a": "imagenet-a"}),
     ],
 )
-def test_other_publishers_layouts_give_the_same_data(shared_trees, copy_of, name, moves):
+def test_other_publishers_layouts_give_the_same_data(trees, copy_of, name, moves):
     root = copy_of(next(iter(moves)).split("/")[0])
     for old, new in moves.items():
         move(root, old, new)
-    moved, original = load(name, root, shots=2), load(name, shared_trees, shots=2)
+    moved, original = load(name, root, shots=2), load(name, trees, shots=2)
     assert rows(moved.train_x + moved.test) == rows(original.train_x + original.test)
     assert moved.split_digest == original.split_digest
     check_files(moved.train_x + moved.test)
@@ -125,12 +125,12 @@ class Trap:
 
 
 @pytest.mark.parametrize("name", ["dtd", "imagenet"])
-def test_coops_pickles_are_never_loaded(shared_trees, copy_of, name):
+def test_coops_pickles_are_never_loaded(trees, copy_of, name):
     root = copy_of(name)
     (root / name / "split_fewshot").mkdir()
     for path in ("preprocessed.pkl", "split_fewshot/shot_2-seed_1.pkl"):
         (root / name / path).write_bytes(pickle.dumps(Trap()))
-    assert rows(load(name, root, shots=2).train_x) == rows(load(name, shared_trees, shots=2).train_x)
+    assert rows(load(name, root, shots=2).train_x) == rows(load(name, trees, shots=2).train_x)
 
 
 def test_a_changed_split_is_seen_at_once(copy_of):
@@ -149,6 +149,7 @@ def test_a_changed_split_is_seen_at_once(copy_of):
         (lambda split: {**split, "val": [["a.jpg", 9, "pear"]]}, "without a gap"),
         (lambda split: {**split, "val": [["a.jpg", 0]]}, r"not a split file.*val\[0\]"),
         (lambda split: [], "not a split file"),
+        (lambda split: {"train": [[]] * (2 * limits.MAX_IMAGES + 2)}, "more than 2,000,000 images"),
     ],
 )
 def test_a_faulty_split_is_explained(copy_of, change, message):
@@ -165,25 +166,25 @@ def test_too_many_classes_are_refused(tmp_path):
         load(tmp_path / "split.json")
 
 
-def test_zero_is_a_seed(shared_trees):
-    first, again, other = (rows(load("dtd", shared_trees, shots=2, seed=seed).train_x) for seed in (0, 0, 1))
+def test_zero_is_a_seed(trees):
+    first, again, other = (rows(load("dtd", trees, shots=2, seed=seed).train_x) for seed in (0, 0, 1))
     assert first == again != other
 
 
-def test_the_scored_list_is_whole_or_a_sample_that_ignores_the_seed(shared_trees):
-    dataset = load("dtd", shared_trees, shots=1, classes="new", split="val")
+def test_the_scored_list_is_whole_or_a_sample_that_ignores_the_seed(trees):
+    dataset = load("dtd", trees, shots=1, classes="new", split="val")
     assert (len(dataset.val), len(dataset.scored), len(dataset.test)) == (3, 6, 9)
-    first, second = (load("dtd", shared_trees, seed=seed, sample=6).scored for seed in (1, 2))
+    first, second = (load("dtd", trees, seed=seed, sample=6).scored for seed in (1, 2))
     assert first == second
     assert [item.label for item in first] == list(range(6))
     with pytest.raises(UserError, match="SUBSAMPLE_CLASSES 'novel'"):
-        load("dtd", shared_trees, classes="novel")
+        load("dtd", trees, classes="novel")
 
 
 @pytest.mark.parametrize("shots", [0, -2])
-def test_a_meaningless_number_of_shots_is_not_taken_for_all(shared_trees, shots):
+def test_a_meaningless_number_of_shots_is_not_taken_for_all(trees, shots):
     with pytest.raises(UserError, match="NUM_SHOTS"):
-        load("dtd", shared_trees, shots=shots)
+        load("dtd", trees, shots=shots)
 
 
 def test_check_names_missing_and_corrupt_images(copy_of):
@@ -231,27 +232,27 @@ def dassl_class(name, val_is_test=False):
     return type(name, (DatasetBase,), {"__init__": init})
 
 
-def test_a_dassl_class_with_a_new_name_loads_with_its_own_seeded_draw(shared_trees, register, tmp_path):
+def test_a_dassl_class_with_a_new_name_loads_with_its_own_seeded_draw(trees, register, tmp_path):
     register(dassl_class("Fabrics"))
     state = random.getstate()
-    theirs, ours = (load(name, shared_trees, shots=1, seed=0, split="val") for name in ("fabrics", "dtd"))
+    theirs, ours = (load(name, trees, shots=1, seed=0, split="val") for name in ("fabrics", "dtd"))
     assert random.getstate() == state
     for part in ("train_x", "val", "test", "scored"):
         assert [item.impath for item in getattr(theirs, part)] == [
             item.impath for item in getattr(ours, part)
         ]
     assert theirs.train_x[0].key == f"dtd/images/{ours.train_x[0].key}"
-    shutil.copytree(shared_trees / "dtd", tmp_path / "dtd")
+    shutil.copytree(trees / "dtd", tmp_path / "dtd")
     assert load("Fabrics", tmp_path).split_digest == theirs.split_digest
     with pytest.raises(UserError, match="does not cut its classes"):
-        load("Fabrics", shared_trees, classes="base")
+        load("Fabrics", trees, classes="base")
 
 
-def test_a_dassl_class_cannot_pass_its_test_list_as_validation(shared_trees, register):
+def test_a_dassl_class_cannot_pass_its_test_list_as_validation(trees, register):
     register(dassl_class("Fabrics", val_is_test=True))
-    assert load("Fabrics", shared_trees).val == []
+    assert load("Fabrics", trees).val == []
 
 
-def test_our_loader_wins_over_a_later_one_of_the_same_name(shared_trees, register):
+def test_our_loader_wins_over_a_later_one_of_the_same_name(trees, register):
     register(dassl_class("EuroSAT"))
-    assert "2750" in load("EuroSAT", shared_trees).test[0].impath
+    assert "2750" in load("EuroSAT", trees).test[0].impath

@@ -91,8 +91,8 @@ def publish_caltech(server, folder):
 
 
 @pytest.fixture
-def caltech(server, shared_trees):
-    return publish_caltech(server, shared_trees / "caltech-101")
+def caltech(server, trees):
+    return publish_caltech(server, trees / "caltech-101")
 
 
 def download(root, name="caltech101"):
@@ -136,10 +136,10 @@ def test_the_real_caltech101_installs_and_passes_the_check(server, data_root, tm
         ("imagenet_sketch", "imagenet-sketch/images", "sketch"),
     ],
 )
-def test_each_way_of_packing_gives_coops_layout(server, shared_trees, tmp_path, name, packed, top):
-    original = benchmark_at(find_dataset(name), shared_trees)
+def test_each_way_of_packing_gives_coops_layout(server, trees, tmp_path, name, packed, top):
+    original = benchmark_at(find_dataset(name), trees)
     server.table[name] = Sources(
-        images=[server.offer("/images.tar.gz", tarred(shared_trees / packed, top))],
+        images=[server.offer("/images.tar.gz", tarred(trees / packed, top))],
         split=[server.offer(f"/{path.name}", path.read_bytes()) for path in original.folder.glob("*.json")],
     )
     assert download(tmp_path, name).exit_code == 0

@@ -10,6 +10,7 @@ from scipy.io import savemat
 from a3b2.data import check_files
 from a3b2.datasets import _wordnet
 from a3b2.errors import UserError
+from a3b2.files import cache_dir
 from tests.data.support import load, rows
 from tests.trees import SUBSET, WORDNET, write_classnames
 
@@ -20,11 +21,11 @@ def touch_images(folder, classes):
         (folder / name / "1.jpeg").touch()
 
 
-def test_imagenet_has_no_validation_list_to_select_on(shared_trees):
+def test_imagenet_has_no_validation_list_to_select_on(trees):
     for name in ("imagenet", "imagenet_r"):
-        assert load(name, shared_trees, shots=1).val == []
+        assert load(name, trees, shots=1).val == []
         with pytest.raises(UserError, match="no validation images"):
-            load(name, shared_trees, split="val")
+            load(name, trees, split="val")
 
 
 def test_v2_folders_are_labels_and_repeated_names_stay_apart(tmp_path):
@@ -67,8 +68,8 @@ def test_numbered_folders_are_not_matched_to_a_shortened_class_list(copy_of):
         load("imagenetv2", root)
 
 
-def test_shots_do_not_depend_on_the_file_systems_order(shared_trees):
-    keys = [item.key for item in load("imagenet", shared_trees).train_x]
+def test_shots_do_not_depend_on_the_file_systems_order(trees):
+    keys = [item.key for item in load("imagenet", trees).train_x]
     assert keys == sorted(keys)
 
 
@@ -99,15 +100,13 @@ def write_devkit(folder, labels):
 
 
 @pytest.mark.parametrize("write_labels", [write_kaggle_labels, write_devkit])
-def test_a_flat_val_is_explained_and_then_read_with_its_labels(
-    shared_trees, copy_of, settled_files, write_labels
-):
+def test_a_flat_val_is_explained_and_then_read_with_its_labels(trees, copy_of, settled_files, write_labels):
     root = copy_of("imagenet")
     labels = flatten(root)
     with pytest.raises(UserError, match="no class folders.*LOC_val_solution.csv"):
         load("imagenet", root)
     write_labels(root / "imagenet", labels)
-    flat, nested = load("imagenet", root), load("imagenet", shared_trees)
+    flat, nested = load("imagenet", root), load("imagenet", trees)
     assert rows(flat.test) == rows(nested.test)
     assert flat.split_digest == nested.split_digest
     check_files(flat.test)
@@ -128,6 +127,6 @@ def test_a_tree_is_listed_once_until_it_or_the_cache_changes(copy_of, settled_fi
     (watched / "new.JPEG").touch()
     assert len(load("imagenet", root).train_x) == 25
     assert images_and_listings() == (25, 2)
-    for path in (tmp_path / "cache/listings").iterdir():
+    for path in (cache_dir() / "listings").iterdir():
         path.write_bytes(path.read_bytes().replace(b'"new.JPEG"', b'"old.JPEG"'))
     assert images_and_listings() == images_and_listings() == (25, 3)

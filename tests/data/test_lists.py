@@ -18,6 +18,7 @@ SAME = {
     "tabs": CLEAN.replace(",", "\t"),
     "spaces": CLEAN.replace(",", " "),
     "padding": CLEAN.replace(",", " , "),
+    "no-break space": CLEAN.replace("tabby ", "tabby\xa0"),
     "byte-order mark": "\ufeff" + CLEAN,
     "Windows": CLEAN.replace("\n", "\r\n").replace("/", "\\"),
     "old Mac": CLEAN.replace("\n", "\r"),
@@ -65,6 +66,7 @@ def test_a_class_may_be_called_train(header):
         (b'a.jpg,"cat\nb.jpg,dog\n', "quotation mark"),
         (b"path,label,split\na.jpg,cat,dev\n", "line 2 has the split 'dev'"),
         (b"a.jpg cat train\nb.jpg dog test\n", "split column needs commas"),
+        (b"path,split\na.jpg,train\nb.jpg,test\n", "splits but no classes"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
@@ -80,13 +82,18 @@ def test_an_oversized_list_is_refused_before_it_is_parsed(tmp_path):
     path.write_text("a.jpg,b\n" * (limits.MAX_IMAGES + 1000))
     with pytest.raises(UserError, match="more than 2,000,000 lines"):
         read_list(path)
+    path.write_text("a.jpg" + "," * (limits.MAX_LIST_CELLS + 1))
+    with pytest.raises(UserError, match="more than 20,000,000 cells"):
+        read_list(path)
     with path.open("wb") as file:
         file.truncate(limits.MAX_LIST_BYTES + 1)
     with pytest.raises(UserError, match="more than 200,000,000 bytes"):
         read_list(path)
 
 
-names = st.text("abé猫 ,;|'\"-1", min_size=1, max_size=8).map(str.strip).filter(bool)
+names = (
+    st.text("abé猫 ,;|'\"-1", min_size=1, max_size=8).map(lambda name: " ".join(name.split())).filter(bool)
+)
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)

@@ -140,6 +140,7 @@ def test_what_is_left_out_or_short_is_named(photos, caplog):
         ("train/a/1 train/a/2 test/a/3 test/b/4", "no training images for: b"),
         ("val/a/1 test/a/2", "no training images"),
         ("train/a/1 eval/a/2", "class or the training split"),
+        ("a/1 a/2 b\x1b/3 b\x1b/4", "control characters"),
         ("red_fox/1 red_fox/2 Red_Fox/3 Red_Fox/4", "'Red_Fox' and 'red_fox'"),
     ],
 )
