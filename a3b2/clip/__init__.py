@@ -1,0 +1,17 @@
+"""One CLIP, frozen and shared, with the hook points that the methods need."""
+
+from a3b2.clip.backbone import Backbone, find_backbone
+from a3b2.clip.model import CLIP, load_clip
+from a3b2.clip.tokenizer import tokenize
+from a3b2.clip.tokens import ImageTokens, TextTokens, Tokens
+
+__all__ = [
+    "CLIP",
+    "Backbone",
+    "ImageTokens",
+    "TextTokens",
+    "Tokens",
+    "find_backbone",
+    "load_clip",
+    "tokenize",
+]

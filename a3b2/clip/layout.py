@@ -1,0 +1,94 @@
+"""How the prompts of all classes are packed into one sequence, without padding.
+
+The text tower is causal, so a prefix that all prompts share has the same values in all of them.
+The packed sequence holds that prefix once, and then the rest of each prompt in turn.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from a3b2.clip.kernels import attention
+
+# Attention runs over a few classes at a time, so that its cost grows with the classes, not their square.
+_WINDOW_ROWS = {"cpu": 96}
+_WINDOW_ROWS_ON_GPU = 1024
+
+
+class _Window(NamedTuple):
+    classes: range
+    rows: int  # not counting the shared prefix
+
+
+class Layout:
+    def __init__(self, shared: int, lengths: tuple[int, ...], device: torch.device) -> None:
+        self.shared, self.lengths, self.device = shared, lengths, device
+        own = torch.tensor(lengths) - shared
+        first = shared + own.cumsum(0) - own
+        owner = torch.arange(len(lengths)).repeat_interleave(own)
+        position = torch.arange(shared, shared + len(owner)) - first[owner] + shared
+
+        self.first_row = first.to(device)
+        self.end_row = (first + own - 1).to(device)
+        self.owner = torch.cat([torch.full((shared,), -1), owner]).to(device)
+        self.position = torch.cat([torch.arange(shared), position]).to(device)
+        self.counts = torch.where(self.owner < 0, float(len(lengths)), 1.0)  # the prompts that a row is in
+        self._windows = _windows(own.tolist(), _WINDOW_ROWS.get(device.type, _WINDOW_ROWS_ON_GPU))
+        self._masks: dict[tuple[int, torch.dtype], list[Tensor]] = {}
+        self._derived: dict[tuple[int, int], Layout] = {}
+
+    def derive(self, shared: int, longer: int = 0) -> "Layout":
+        if (shared, longer) not in self._derived:
+            lengths = tuple(length + longer for length in self.lengths)
+            self._derived[shared, longer] = Layout(shared, lengths, self.device)
+        return self._derived[shared, longer]
+
+    def row(self, owner: Tensor, position: Tensor) -> Tensor:
+        """Where the token at `position` of class `owner` is kept."""
+        return torch.where(position < self.shared, position, self.first_row[owner] + position - self.shared)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, readers: int) -> Tensor:
+        """Causal attention within each prompt.
+
+        With `readers` = 0 every row is a query. Otherwise each class has that many queries,
+        which see its whole prompt.
+        """
+        if (readers, query.dtype) not in self._masks:
+            self._masks[readers, query.dtype] = self._build_masks(readers, query.dtype)
+        masks = self._masks[readers, query.dtype]
+        if len(masks) == 1:
+            return attention(query, key, value, masks[0])
+        sizes = [self.shared, *(window.rows for window in self._windows)]
+        (shared_key, *keys), (shared_value, *values) = key.split(sizes, 1), value.split(sizes, 1)
+        queries = query.split([len(mask) for mask in masks], 1)
+        mixed = [
+            attention(q, torch.cat([shared_key, k], 1), torch.cat([shared_value, v], 1), mask)
+            for q, k, v, mask in zip(queries, keys, values, masks, strict=True)
+        ]
+        return torch.cat(mixed, 1)
+
+    def _build_masks(self, readers: int, dtype: torch.dtype) -> list[Tensor]:
+        rows = torch.arange(len(self.owner), device=self.device)
+        shared, *own = rows.split([self.shared, *(window.rows for window in self._windows)])
+        masks = []
+        for window, window_rows in zip(self._windows, own, strict=True):
+            keys = torch.cat([shared, window_rows])
+            if readers:
+                queries = self.end_row[window.classes.start : window.classes.stop].repeat_interleave(readers)
+            else:
+                queries = window_rows if window.classes.start else keys
+            same_prompt = (self.owner[keys] < 0) | (self.owner[keys] == self.owner[queries, None])
+            visible = same_prompt & (self.position[keys] <= self.position[queries, None])
+            masks.append(torch.where(visible, 0.0, -torch.inf).to(dtype))
+        return masks
+
+
+def _windows(own_rows: list[int], limit: int) -> list[_Window]:
+    windows, start, rows = [], 0, 0
+    for stop, own in enumerate(own_rows, 1):
+        rows += own
+        if rows >= limit or stop == len(own_rows):
+            windows.append(_Window(range(start, stop), rows))
+            start, rows = stop, 0
+    return windows

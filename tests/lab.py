@@ -1,0 +1,142 @@
+"""Using the product as people do, on the tiny CLIP and the tiny data."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from click.testing import CliRunner
+
+import a3b2
+from a3b2.cli import main
+from a3b2.data import find_dataset
+from a3b2.data.manager import DataManager
+from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint
+from a3b2.records import read_predictions, read_record
+from a3b2.runs.configure import Request
+from a3b2.runs.methods import find_methods
+from a3b2.runs.run import describe
+from a3b2.task import Task
+
+REPO = Path(__file__).parent.parent
+METHODS = [method.id for method in find_methods().methods]
+TRAINED = [method.id for method in find_methods().methods if method.load().trains]
+CPU = torch.device("cpu")
+
+
+def resolve(method, dataset="caltech101", protocol="base2new", trained_on=None, shots=16, settings=None):
+    """The run that a sweep would plan. No data is read."""
+    request = Request(
+        method=find_methods().find(method),
+        protocol=protocol,
+        dataset=find_dataset(dataset),
+        trained_on=trained_on or find_dataset(dataset).id,
+        classes="base" if protocol == "base2new" else "all",
+        shots=shots,
+        overrides=settings or {},
+    )
+    return describe(request)
+
+
+def trainer_for(method, classnames, settings=None, dataset="caltech101", seen=True, protocol="base2new"):
+    """A method's own trainer for some class names, without images, in fp32 on the CPU unless told otherwise."""
+    from a3b2.clip import find_backbone
+
+    run = resolve(method, dataset, protocol, settings={"PRECISION": "fp32", "DEVICE": "cpu", **(settings or {})})
+    info = find_dataset(dataset)
+    task = Task(tuple(classnames), info.template, info.benchmark, seen)
+    manager = DataManager(run.cfg, find_backbone(run.cfg.MODEL.BACKBONE.NAME), CPU, task)
+    return run.method.load()(run.cfg, manager)
+
+
+def step(trainer, images, labels):
+    """One training step. The gradients that the optimiser was given stay on the parameters."""
+    trainer.set_model_mode("train")
+    figures = trainer.forward_backward({"img": images, "label": torch.as_tensor(labels)})
+    return {name: float(value) for name, value in figures.items()}
+
+
+@torch.no_grad()
+def logits_of(trainer, images):
+    trainer.set_model_mode("eval")
+    return trainer.model_inference(images.to(trainer.device)).cpu()
+
+
+def randomise(trainer, std=0.1):
+    generator = torch.Generator().manual_seed(0)
+    tensors = trainer.trainable()
+    noise = {name: std * torch.randn(t.shape, generator=generator).to(t.device) for name, t in tensors.items()}
+    trainer.set_trainable({name: t.detach() + noise[name] for name, t in tensors.items()}, "noise")
+
+
+def assert_equal_runs(first, second):
+    """The same parameters and predictions, to the last bit."""
+    assert read_record(first).digests == read_record(second).digests
+    for ours, theirs in zip(read_predictions(first), read_predictions(second), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    if (first / MODEL_FILE).exists():
+        torch.testing.assert_close(*(read_checkpoint(f / MODEL_FILE)[0] for f in (first, second)), rtol=0, atol=0)
+
+
+def assert_equal_outputs(first, second):
+    runs = [sorted(p.parent.relative_to(output) for p in output.rglob("result.json")) for output in (first, second)]
+    assert runs[0] == runs[1] != []
+    for run in runs[0]:
+        assert_equal_runs(first / run, second / run)
+
+
+class Lab:
+    def __init__(self, backbone, root, output):
+        self.backbone, self.root, self.output = backbone, root, output
+        self.environment = {"DATA": str(root), "OUTPUT": str(output), "PYTHON": sys.executable}
+
+    def elsewhere(self, name="other"):
+        return Lab(self.backbone, self.root, self.output.with_name(name))
+
+    def run(self, methods="a3b2", datasets="caltech101", settings=None, **options):
+        options = {"seeds": 1, "shots": 2, "backbone": self.backbone, "root": self.root, **options}
+        return a3b2.run(
+            methods,
+            datasets,
+            output=self.output,
+            settings={"OPTIM.MAX_EPOCH": 2, **(settings or {})},
+            **options,
+        )
+
+    def trainer(self, method, classnames=("cat", "sea_horse", "old grey wolf"), settings=None, **options):
+        return trainer_for(
+            method, classnames, {"MODEL.BACKBONE.NAME": str(self.backbone), **(settings or {})}, **options
+        )
+
+    def cli(self, *arguments, status=0):
+        """The `a3b2` command, in this process. Any traceback fails the test."""
+        result = CliRunner().invoke(main, list(map(str, arguments)), env=self.environment, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    def sweep(self, *arguments, status=0):
+        common = ("--backbone", self.backbone, "--datasets", "caltech101", "--seeds", 1, "--shots", 2)
+        return self.cli("run", *common, "OPTIM.MAX_EPOCH", 2, *arguments, status=status)
+
+    def train(self, *arguments, status=0):
+        common = (
+            "--backbone",
+            self.backbone,
+            "--dataset-config-file",
+            REPO / "configs/datasets/caltech101.yaml",
+        )
+        return self.cli("train", *common, *arguments, status=status)
+
+    def process(self, *command, status=0, cwd=None, **environment):
+        done = subprocess.run(
+            list(map(str, command)),
+            env={**os.environ, **self.environment, **environment},
+            cwd=cwd or self.output.parent,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        assert done.returncode == status, done.stdout
+        return done.stdout
