@@ -79,9 +79,7 @@ def _fetch(alternatives: Sequence[Source], benchmark: Benchmark, work: Path) -> 
             failures.append(f"  {place}: wrong checksum ({algorithm} {found}, not {expected})")
         except OSError as error:  # which those of requests are
             failures.append(f"  {place}: {error}")
-    raise UserError(
-        "\n".join([f"Could not download {benchmark.id}:", *dict.fromkeys(failures), by_hand(benchmark)])
-    )
+    raise UserError("\n".join([f"Could not download {benchmark.id}:", *dict.fromkeys(failures), by_hand(benchmark)]))
 
 
 def _transfer(url: str, source: Source, work: Path) -> Path:

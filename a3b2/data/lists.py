@@ -69,9 +69,7 @@ def parse_list(text: str) -> list[Entry]:
     entries = [entry for _, entry in found.values()]
     if all(entry.classname.lower() in PART_NAMES for entry in entries):
         raise ValueError("it gives splits but no classes. Add a 'label' column.")
-    if separator == " " and all(
-        entry.classname.rpartition(" ")[2].lower() in PART_NAMES for entry in entries
-    ):
+    if separator == " " and all(entry.classname.rpartition(" ")[2].lower() in PART_NAMES for entry in entries):
         raise ValueError("a list with a split column needs commas, semicolons or tabs between its columns.")
     return entries
 
@@ -147,16 +145,12 @@ def _columns(first: list[str], line: int, header: list[str] | None = None) -> Co
     if len(others) == 2 and len(parts) == 1:
         others.remove(parts[0])
         return Columns(images[0], others[0], parts[0], len(first))
-    raise ValueError(
-        f"cannot tell which cell of line {line} is the class. Add a header with 'path' and 'label'."
-    )
+    raise ValueError(f"cannot tell which cell of line {line} is the class. Add a header with 'path' and 'label'.")
 
 
 def _entry(cells: list[str], columns: Columns) -> Entry:
     if len(cells) > columns.width:
-        raise ValueError(
-            f"has {len(cells)} cells, not {columns.width}. Quote a name that holds the separator."
-        )
+        raise ValueError(f"has {len(cells)} cells, not {columns.width}. Quote a name that holds the separator.")
     cells = cells + [""] * (max(columns.width, columns.path + 1) - len(cells))
     path, classname = cells[columns.path], cells[columns.classname]
     if not is_image(path):

@@ -61,9 +61,7 @@ def read_contents(info: DatasetInfo, root: str | Path) -> Contents:
 def load_dataset(cfg: CfgNode) -> LoadedDataset:
     """Never downloads, and opens no image of a benchmark."""
     if cfg.DATASET.NUM_SHOTS < 1 and cfg.DATASET.NUM_SHOTS != -1:
-        raise UserError(
-            f"DATASET.NUM_SHOTS is {cfg.DATASET.NUM_SHOTS}; give 1 or more, or -1 for all images."
-        )
+        raise UserError(f"DATASET.NUM_SHOTS is {cfg.DATASET.NUM_SHOTS}; give 1 or more, or -1 for all images.")
     info = find_dataset(cfg.DATASET.NAME)
     cls = class_of(info)
     if cls is not None and not issubclass(cls, Benchmark):

@@ -53,9 +53,7 @@ def _composed(name: str) -> str:
 def _refuse_garbled(names: Iterable[str], source: Path) -> None:
     garbled = [ascii(name) for name in names if _GARBLED.search(name)]
     if garbled:
-        raise UserError(
-            f"{source} has names with control characters or bytes that are not UTF-8: {some(garbled)}."
-        )
+        raise UserError(f"{source} has names with control characters or bytes that are not UTF-8: {some(garbled)}.")
 
 
 def _keys(names: Sequence[str], source: Path) -> dict[str, str]:

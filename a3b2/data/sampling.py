@@ -32,9 +32,7 @@ def group_by_label(items: Iterable[Item]) -> dict[int, list[Item]]:
     return dict(groups)
 
 
-def draw_shots(
-    items: Sequence[Item], shots: int, rng: random.Random | ModuleType, repeat: bool = False
-) -> list[Item]:
+def draw_shots(items: Sequence[Item], shots: int, rng: random.Random | ModuleType, repeat: bool = False) -> list[Item]:
     """CoOp's draw. A class with too few images is kept whole and uses no random numbers."""
     if shots < 1:
         return list(items)
@@ -47,9 +45,7 @@ def draw_shots(
     return drawn
 
 
-def draw_few_shot(
-    train: Sequence[Item], val: Sequence[Item], shots: int, seed: int
-) -> tuple[list[Item], list[Item]]:
+def draw_few_shot(train: Sequence[Item], val: Sequence[Item], shots: int, seed: int) -> tuple[list[Item], list[Item]]:
     """Both draws come from one stream, over all classes, before any base/new cut."""
     rng = random.Random(seed)
     return draw_shots(train, shots, rng), draw_shots(val, min(shots, MAX_VAL_SHOTS), rng)
@@ -80,8 +76,6 @@ def stratified_sample(items: Sequence[Item], size: int) -> list[Item]:
     for index in sorted(range(len(items)), key=ranks.__getitem__):
         by_label[items[index].label].append(index)
     turns = sorted(
-        (place / len(group), ranks[index], index)
-        for group in by_label.values()
-        for place, index in enumerate(group)
+        (place / len(group), ranks[index], index) for group in by_label.values() for place, index in enumerate(group)
     )
     return [items[index] for index in sorted(index for _, _, index in turns[:size])]

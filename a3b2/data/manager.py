@@ -1,0 +1,148 @@
+"""Batches of images. Order and augmentation depend on the seed, the epoch and the image's name alone."""
+
+import os
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, default_collate
+from yacs.config import CfgNode
+
+from a3b2.clip import Backbone
+from a3b2.data import DatasetBase, Datum, load_dataset, read_image
+from a3b2.data.transforms import build_transform
+from a3b2.errors import UserError
+from a3b2.files import digest
+from a3b2.task import Task
+
+_MAX_WORKERS = 8
+
+
+def keyed_seed(*key: object) -> int:
+    return int(digest(key)[:8], 16)
+
+
+def seed_everything(*key: object) -> None:
+    seed = keyed_seed(*key)
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+class _Images(Dataset):
+    """Indexed by a whole batch: the epoch and the items' positions."""
+
+    def __init__(self, items: Sequence[Datum], transform: Callable[[Any], torch.Tensor], seed: int) -> None:
+        self.items, self.transform, self.seed = items, transform, seed
+
+    def __getitem__(self, batch: tuple[int, Sequence[int]]) -> dict[str, Any] | UserError:
+        epoch, indices = batch
+        samples = []
+        with torch.random.fork_rng(devices=[]):
+            for index in indices:
+                item = self.items[index]
+                torch.default_generator.manual_seed(keyed_seed("augmentation", self.seed, epoch, item.key))
+                try:
+                    image = self.transform(read_image(item))
+                except UserError as error:
+                    return error  # raised in a worker, it would come back wrapped in a traceback
+                samples.append({"img": image, "label": item.label, "impath": str(item.impath), "index": index})
+        return default_collate(samples)
+
+
+class _Batches:
+    def __init__(self, items: Sequence[Datum], size: int, seed: int, shuffle: bool) -> None:
+        self.items, self.size, self.seed, self.shuffle = items, size, seed, shuffle
+        self.epoch = 0
+
+    def __len__(self) -> int:
+        whole, rest = divmod(len(self.items), self.size)
+        # As in Dassl, training drops the last, short batch unless it is the only one.
+        return whole + (rest > 0 and not (self.shuffle and whole))
+
+    def __iter__(self) -> Iterator[tuple[int, Sequence[int]]]:
+        order = list(range(len(self.items)))
+        if self.shuffle:
+            order.sort(key=lambda index: digest(("order", self.seed, self.epoch, self.items[index].key)))
+        return ((self.epoch, order[batch * self.size : (batch + 1) * self.size]) for batch in range(len(self)))
+
+
+class Loader:
+    def __init__(
+        self,
+        items: Sequence[Datum],
+        cfg: CfgNode,
+        backbone: Backbone,
+        device: torch.device,
+        is_train: bool = False,
+    ) -> None:
+        size = (cfg.DATALOADER.TRAIN_X if is_train else cfg.DATALOADER.TEST).BATCH_SIZE
+        self.batches = _Batches(items, size, cfg.SEED, shuffle=is_train)
+        self.dataset = items
+        workers = cfg.DATALOADER.NUM_WORKERS
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        if workers < 0:  # on a CPU, workers would only take cores from the towers
+            workers = 0 if device.type == "cpu" else _MAX_WORKERS
+        workers = min(workers, cores, len(self.batches))
+        self._loader = DataLoader(
+            _Images(items, build_transform(cfg.INPUT, backbone, is_train), cfg.SEED),
+            sampler=self.batches,
+            batch_size=None,
+            num_workers=workers,
+            persistent_workers=is_train and workers > 0,
+            pin_memory=device.type == "cuda",
+            generator=torch.Generator(),  # keeps the loader from drawing on the global stream
+        )
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for batch in self._loader:
+            if isinstance(batch, UserError):
+                raise batch
+            yield batch
+
+
+class DataManager:
+    """A task and its loaders. Without a data set the loaders are empty, which is all that prediction needs."""
+
+    def __init__(
+        self,
+        cfg: CfgNode,
+        backbone: Backbone,
+        device: torch.device,
+        task: Task,
+        dataset: DatasetBase | None = None,
+    ) -> None:
+        self.task = task
+        self.dataset: Any = dataset or _ClassesOnly(task)
+        self.num_classes = len(task.classnames)
+        self.lab2cname = dict(enumerate(task.classnames))
+        self.train = Loader(self.dataset.train_x, cfg, backbone, device, is_train=True)
+        self.test = Loader(self.dataset.scored, cfg, backbone, device)
+        self.val = self.test if cfg.TEST.SPLIT == "val" else Loader(self.dataset.val, cfg, backbone, device)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, backbone: Backbone, device: torch.device) -> "DataManager":
+        dataset = load_dataset(cfg)
+        task = Task(
+            classnames=tuple(dataset.classnames),
+            template=cfg.DATASET.TEMPLATE or dataset.info.template,
+            benchmark=None if cfg.DATASET.TEMPLATE else dataset.info.benchmark,
+            seen=cfg.DATASET.SUBSAMPLE_CLASSES != "new" and not cfg.DATASET.SOURCE,
+        )
+        return cls(cfg, backbone, device, task, dataset)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.train.batches.epoch = epoch
+
+
+class _ClassesOnly:
+    train_x = val = scored = ()
+
+    def __init__(self, task: Task) -> None:
+        self.classnames = list(task.classnames)
+        self.num_classes = len(task.classnames)

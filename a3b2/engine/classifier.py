@@ -1,0 +1,77 @@
+"""A method's model: its trainable tensors, applied to a task."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from yacs.config import CfgNode
+
+from a3b2.clip import CLIP
+from a3b2.task import Task
+
+Losses = dict[str, tuple[float, Tensor]]  # by name: a weight and a value. The loss is their weighted sum.
+
+_CPU_CHUNK = 10  # images encoded at a time in evaluation, so that activations stay in cache
+
+
+def unit(features: Tensor) -> Tensor:
+    return F.normalize(features, dim=-1)
+
+
+def cosine_distance(a: Tensor, b: Tensor) -> Tensor:
+    return 1 - (unit(a) * unit(b)).sum(-1).mean()
+
+
+class Classifier(nn.Module):
+    """Zero-shot CLIP, until a subclass adds parameters and overrides the features that they change.
+
+    Parameters must not depend on the class names: other classes get a new instance and the same values.
+    """
+
+    # How the authors' checkpoints name the parameters: regular expressions, and what to put in their place.
+    upstream_names: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, clip: CLIP, task: Task, options: CfgNode) -> None:
+        super().__init__()
+        self.clip, self.task, self.options = clip, task, options
+        self._class_features: Tensor | None = None
+        self.build()
+
+    def build(self) -> None:
+        """Creates the parameters, and whatever depends on the class names alone."""
+
+    def image_features(self, images: Tensor) -> Tensor:
+        return self.clip.image_features(images)
+
+    def text_features(self) -> Tensor:
+        return self.frozen_text
+
+    def logits(self, image: Tensor, text: Tensor) -> Tensor:
+        return self.clip.logit_scale * unit(image) @ unit(text).T
+
+    def losses(self, images: Tensor, labels: Tensor) -> Losses:
+        return {"ce": (1.0, F.cross_entropy(self(images), labels))}
+
+    @cached_property
+    def frozen_text(self) -> Tensor:
+        """The untouched CLIP's features of the task's own prompts."""
+        return self.clip.text_features(self.task.prompts())
+
+    def frozen_text_of(self, templates: Sequence[str]) -> Tensor:
+        """The same for other templates: (templates, classes, embed_dim)."""
+        return torch.stack([self.clip.text_features(self.task.prompts(template)) for template in templates])
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.training:
+            return self.logits(self.image_features(images), self.text_features())
+        if self._class_features is None:
+            self._class_features = self.text_features()
+        chunks = images.split(_CPU_CHUNK) if images.is_cpu else [images]
+        return self.logits(torch.cat([self.image_features(chunk) for chunk in chunks]), self._class_features)
+
+    def train(self, mode: bool = True) -> "Classifier":
+        self._class_features = None  # they last for one evaluation
+        return super().train(mode)

@@ -1,0 +1,70 @@
+"""The device, the precision that suits it, and the memory that a run used on it."""
+
+import contextlib
+import sys
+from pathlib import Path
+
+import torch
+from yacs.config import CfgNode
+
+from a3b2.errors import UserError
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+def pick_device(cfg: CfgNode) -> torch.device:
+    present = ["cpu"]
+    if torch.backends.mps.is_available():
+        present.append("mps")
+    if torch.cuda.is_available():
+        present += [*(f"cuda:{index}" for index in range(torch.cuda.device_count())), "cuda"]
+    if cfg.DEVICE == "auto":
+        return torch.device(present[-1] if cfg.USE_CUDA else "cpu")
+    if cfg.DEVICE not in present:
+        raise UserError(f"This machine has no device '{cfg.DEVICE}'. It has: {', '.join(present)}.")
+    return torch.device(cfg.DEVICE)
+
+
+def pick_precision(setting: str, device: torch.device) -> str:
+    """Half precision only where the hardware multiplies in it: emulated, it is slower than fp32."""
+    if setting != "auto":
+        return setting
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
+    if device.type == "mps":
+        return "bf16" if torch.backends.mps.is_macos_or_newer(14, 0) else "fp32"
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type == "cpu":
+        return f"cpu ({torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads)"
+    return device.type
+
+
+def reset_peak_memory(device: torch.device) -> None:
+    if device.type == "cuda" and torch.cuda.is_initialized():
+        torch.cuda.reset_peak_memory_stats(device)
+    with contextlib.suppress(OSError):  # only Linux can do this; elsewhere the peak is the process's
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def peak_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # The CPU and MPS allocators raise a plain RuntimeError.
+    phrases = ("can't allocate memory", "out of memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
+    )

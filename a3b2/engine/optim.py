@@ -1,0 +1,73 @@
+"""Dassl's optimisers and learning-rate curve."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import nn
+from yacs.config import CfgNode
+
+from a3b2.config import require, require_choice
+
+
+def check_optim(options: CfgNode) -> None:
+    require_choice("OPTIM.NAME", options.NAME, ("sgd", "adam", "amsgrad", "adamw", "rmsprop"))
+    require_choice("OPTIM.LR_SCHEDULER", options.LR_SCHEDULER, ("cosine", "single_step", "multi_step"))
+    require_choice("OPTIM.WARMUP_TYPE", options.WARMUP_TYPE, ("constant", "linear"))
+    require(options.MAX_EPOCH >= 1, "OPTIM.MAX_EPOCH must be at least 1.")
+    for key in ("LR", "WEIGHT_DECAY", "MOMENTUM", "ADAM_EPS", "WARMUP_CONS_LR", "WARMUP_MIN_LR"):
+        require(options[key] >= 0, f"OPTIM.{key} cannot be negative.")
+
+
+def build_optimizer(
+    model: nn.Module | Iterable[Any], options: CfgNode, param_groups: Iterable[Any] | None = None
+) -> torch.optim.Optimizer:
+    if param_groups is None:
+        param_groups = [p for p in model.parameters() if p.requires_grad] if isinstance(model, nn.Module) else model
+    common = {"params": list(param_groups), "lr": options.LR, "weight_decay": options.WEIGHT_DECAY}
+    if options.NAME == "sgd":
+        return torch.optim.SGD(
+            **common, momentum=options.MOMENTUM, dampening=options.SGD_DAMPNING, nesterov=options.SGD_NESTEROV
+        )
+    if options.NAME == "rmsprop":
+        return torch.optim.RMSprop(**common, momentum=options.MOMENTUM, alpha=options.RMSPROP_ALPHA)
+    adam = torch.optim.AdamW if options.NAME == "adamw" else torch.optim.Adam
+    betas = (options.ADAM_BETA1, options.ADAM_BETA2)
+    return adam(**common, betas=betas, eps=options.ADAM_EPS, amsgrad=options.NAME == "amsgrad", fused=True)
+
+
+def learning_rate(options: CfgNode, base: float, epoch: int) -> float:
+    """The rate of an epoch, counted from 0. The decay starts after the warm-up and keeps its full period."""
+    warmup = max(options.WARMUP_EPOCH, 0)
+    if epoch < warmup:
+        if options.WARMUP_TYPE == "constant":
+            return options.WARMUP_CONS_LR
+        return base * epoch / warmup if epoch else options.WARMUP_MIN_LR
+    epoch -= warmup
+    if options.LR_SCHEDULER == "cosine":
+        return base * (1 + math.cos(math.pi * epoch / options.MAX_EPOCH)) / 2
+    if options.LR_SCHEDULER == "multi_step":
+        return base * options.GAMMA ** sum(0 <= step <= epoch for step in options.STEPSIZE)
+    period = options.STEPSIZE[-1] if options.STEPSIZE[-1] > 0 else options.MAX_EPOCH
+    return base * options.GAMMA ** (epoch // period)
+
+
+class Schedule:
+    """Its only state is the epoch, so a resumed run continues on the same curve."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, options: CfgNode) -> None:
+        self.optimizer, self.options = optimizer, options
+        self.base_lrs = [group["lr"] for group in optimizer.param_groups]
+        self.go_to(0)
+
+    def go_to(self, epoch: int) -> None:
+        self.last_epoch = epoch
+        for group, base in zip(self.optimizer.param_groups, self.base_lrs, strict=True):
+            group["lr"] = learning_rate(self.options, base, epoch)
+
+    def step(self) -> None:
+        self.go_to(self.last_epoch + 1)
+
+
+build_lr_scheduler = Schedule

@@ -1,0 +1,275 @@
+"""The training loop, with the interface of Dassl's `TrainerX`."""
+
+import time
+from pathlib import Path
+from typing import Any, ClassVar
+
+import msgspec
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+from yacs.config import CfgNode
+
+from a3b2.clip import Backbone, find_backbone
+from a3b2.config import flatten
+from a3b2.data.manager import DataManager, seed_everything
+from a3b2.engine import checkpoint
+from a3b2.engine.checkpoint import MODEL_FILE, RESUME_FILE, Header, History, Origin
+from a3b2.engine.dassl_checkpoint import read_dassl_checkpoint
+from a3b2.engine.evaluator import Evaluator
+from a3b2.engine.hardware import pick_device
+from a3b2.engine.monitor import Monitor
+from a3b2.engine.optim import Schedule
+from a3b2.errors import UserError
+from a3b2.records import DamagedFile
+from a3b2.registry import Registry
+
+Batch = dict[str, Any]
+
+
+class TrainerX:
+    display_name: ClassVar[str] = ""
+    options_node: ClassVar[str] = ""  # options lie under TRAINER.<this>; by default the class name in capitals
+    options: ClassVar[dict[str, Any]] = {}
+    footnotes: ClassVar[tuple[str, ...]] = ()
+    trains: ClassVar[bool] = True
+    resumable: ClassVar[bool] = True
+
+    model: Any
+    _models: dict[str, nn.Module]
+
+    def __init__(self, cfg: CfgNode, dm: DataManager | None = None) -> None:
+        self.check_cfg(cfg)
+        self.cfg, self.output_dir = cfg, Path(cfg.OUTPUT_DIR)
+        self.device = pick_device(cfg)
+        self.backbone = find_backbone(cfg.MODEL.BACKBONE.NAME, cfg.MODEL.BACKBONE.WEIGHTS)
+        self.dm = dm or DataManager.from_config(cfg, self.backbone, self.device)
+        self.train_loader_x, self.val_loader, self.test_loader = self.dm.train, self.dm.val, self.dm.test
+        self.num_classes = len(self.dm.task.classnames)
+        self.epoch, self.max_epoch = 0, cfg.OPTIM.MAX_EPOCH if self.trains else 0
+        self.batch_idx, self.num_batches = 0, len(self.train_loader_x)
+        self.history, self.monitor = History(), Monitor(self.output_dir)
+        self.origin: Origin | None = None
+        self.saved_config = flatten(cfg)
+        self.carried: dict[str, Any] = {}  # tensors and numbers that must survive a resume
+        self._models = {}
+        self._optims: dict[str, Any] = {}
+        self._scheds: dict[str, Any] = {}
+        self.evaluator = Evaluator(list(self.dm.task.classnames), cfg.TEST.PER_CLASS_RESULT)
+        seed_everything(cfg.SEED)
+        self.build_model()
+
+    @classmethod
+    def node_name(cls) -> str:
+        return cls.options_node or cls.__name__.upper()
+
+    @classmethod
+    def check(cls, cfg: CfgNode, backbone: Backbone) -> None:
+        """Refuses settings, backbones and protocols that the method cannot run with, before any work."""
+
+    @classmethod
+    def is_class_specific(cls, cfg: CfgNode) -> bool:
+        """Whether the trained tensors belong to the training classes, and so cannot serve any others."""
+        return False
+
+    def check_cfg(self, cfg: CfgNode) -> None:
+        pass
+
+    def build_model(self) -> None:
+        raise NotImplementedError
+
+    def forward_backward(self, batch: Batch) -> dict[str, Any]:
+        """One step. Returns "loss" and any other figures to log, as numbers or tensors."""
+        raise NotImplementedError
+
+    def register_model(self, name: str = "model", model: Any = None, optim: Any = None, sched: Any = None) -> None:
+        self._models[name], self._optims[name], self._scheds[name] = model, optim, sched
+
+    def get_model_names(self, names: str | list[str] | None = None) -> list[str]:
+        return list(self._models) if names is None else [names] if isinstance(names, str) else names
+
+    def set_model_mode(self, mode: str = "train") -> None:
+        for model in self._models.values():
+            model.train(mode == "train")
+
+    def update_lr(self) -> None:
+        for schedule in _distinct(self._scheds):
+            schedule.step()
+
+    def get_current_lr(self) -> float:
+        return _distinct(self._optims)[0].param_groups[0]["lr"]
+
+    def model_backward_and_update(self, loss: Tensor) -> None:
+        for optimizer in _distinct(self._optims):
+            optimizer.zero_grad()
+        loss.backward()
+        for optimizer in _distinct(self._optims):
+            optimizer.step()
+
+    def write_scalar(self, tag: str, scalar_value: float, global_step: int | None = None) -> None:
+        self.monitor.scalar(tag, scalar_value, global_step)
+
+    def parse_batch_train(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        return batch["img"].to(self.device, non_blocking=True), batch["label"].to(self.device, non_blocking=True)
+
+    parse_batch_test = parse_batch_train
+
+    def model_inference(self, images: Tensor) -> Tensor:
+        return self.model(images)
+
+    def train(self) -> None:
+        """Trains what is left to train, saves the model and tests it."""
+        self.before_train()
+        with self.monitor.training(self.history.epochs, self.max_epoch, self.num_batches):
+            for self.epoch in range(self.history.epochs, self.max_epoch):  # noqa: B020
+                started = time.perf_counter()
+                seed_everything(self.cfg.SEED, self.epoch)
+                self.before_epoch()
+                self.run_epoch()
+                self.after_epoch()
+                self.history.epochs += 1
+                self.history.seconds += time.perf_counter() - started
+                self._save_epoch()
+        self.after_train()
+
+    def before_train(self) -> None:
+        if (self.output_dir / MODEL_FILE).exists():
+            try:
+                tensors, header = checkpoint.read_checkpoint(self.output_dir / MODEL_FILE)
+                self.set_trainable(tensors, self.output_dir / MODEL_FILE)
+                self.history = header.history
+                return
+            except DamagedFile:
+                print("The saved model is damaged: training it again")
+        state = checkpoint.read_resume(self.output_dir / RESUME_FILE) if self.resumable else None
+        if state:
+            self.set_trainable(state["tensors"], self.output_dir / RESUME_FILE)
+            self.history, self.carried = msgspec.convert(state["history"], History), state["carried"]
+            for owner, saved in zip(self._stateful(), state["stateful"], strict=True):
+                owner.load_state_dict(saved)
+            for schedule in _distinct(self._scheds):
+                if isinstance(schedule, Schedule):
+                    schedule.go_to(self.history.epochs)
+            print(f"Resuming after epoch {self.history.epochs}")
+        elif self.cfg.MODEL.INIT_WEIGHTS:
+            self.load_checkpoint(checkpoint.find_checkpoint(Path(self.cfg.MODEL.INIT_WEIGHTS)))
+
+    def before_epoch(self) -> None:
+        pass
+
+    def run_epoch(self) -> None:
+        self.set_model_mode("train")
+        self.dm.set_epoch(self.epoch)
+        rate = self.get_current_lr()
+        for self.batch_idx, batch in enumerate(self.train_loader_x):  # noqa: B020
+            self.monitor.step(self.forward_backward(batch))
+            self.history.images += len(batch["label"])
+            done = self.batch_idx + 1
+            if done % self.cfg.TRAIN.PRINT_FREQ == 0 or done == self.num_batches:
+                self.monitor.report(self.epoch, done, rate)
+        for name, value in {**self.monitor.end_epoch(), "lr": rate}.items():
+            self.history.curves.setdefault(name, []).append(value)
+
+    def after_epoch(self) -> None:
+        if self.cfg.TEST.FINAL_MODEL == "best_val":
+            accuracy = self.test("val")
+            self.history.curves.setdefault("val_accuracy", []).append(accuracy)
+            if accuracy > self.carried.get("best_val", -1):
+                best = {name: tensor.detach().clone() for name, tensor in self.trainable().items()}
+                self.carried.update(best_val=accuracy, best_model=best)
+
+    def after_train(self) -> None:
+        if "best_model" in self.carried:
+            self.set_trainable(self.carried["best_model"], "The best model")
+        self.save_model(self.output_dir / MODEL_FILE)
+        (self.output_dir / RESUME_FILE).unlink(missing_ok=True)
+        print("Finish training\nFinished training")  # the family's parsers wait for one or the other
+        if not self.cfg.TEST.NO_TEST:
+            self.test()
+
+    @torch.no_grad()
+    def test(self, split: str | None = None) -> float:
+        split = split or self.cfg.TEST.SPLIT
+        self.set_model_mode("eval")
+        self.evaluator.reset()
+        print(f"Evaluate on the *{split}* set")
+        for batch in tqdm(self.val_loader if split == "val" else self.test_loader, split, leave=False, disable=None):
+            images, labels = self.parse_batch_test(batch)
+            self.evaluator.process(self.model_inference(images), labels)
+        results = self.evaluator.evaluate()
+        for name, value in results.items():
+            self.write_scalar(f"{split}/{name}", value, self.epoch)
+        return results["accuracy"]
+
+    def trainable(self) -> dict[str, Tensor]:
+        """Everything that training changes, by name: parameters, and the statistics of batch norms."""
+        tensors: dict[str, Tensor] = {}
+        for prefix, model in self._models.items():
+            prefix = prefix if len(self._models) > 1 else ""
+            tensors.update((name, p) for name, p in model.named_parameters(prefix) if p.requires_grad)
+            for name, module in model.named_modules(prefix=prefix):
+                if isinstance(module, nn.modules.batchnorm._NormBase):
+                    tensors.update(module.named_buffers(name))
+        return tensors
+
+    def set_trainable(self, tensors: dict[str, Tensor], source: object) -> None:
+        checkpoint.assign_strictly(self.trainable(), tensors, source)
+        self.set_model_mode("eval")  # drops whatever was computed from the old values
+
+    def save_model(self, path: Path) -> None:
+        header = Header(
+            origin=self.origin,
+            config=self.saved_config,
+            weights=self.backbone.weights_digest(),
+            classnames=list(self.dm.task.classnames),
+            template=self.dm.task.template,
+            history=self.history,
+        )
+        checkpoint.write_checkpoint(path, self.trainable(), header)
+
+    def load_model(self, directory: str | Path, epoch: int | None = None) -> None:
+        self.load_checkpoint(checkpoint.find_checkpoint(Path(directory), epoch))
+
+    def load_checkpoint(self, path: Path) -> None:
+        """Loads one of our checkpoints or one of the authors'. Exactly the trainable tensors must be there."""
+        print(f"Loading weights from {path}")
+        if path.suffix != ".safetensors":
+            self.set_trainable(self.from_upstream(read_dassl_checkpoint(path)), path)
+            return
+        tensors, header = checkpoint.read_checkpoint(path)
+        if header.weights != self.backbone.weights_digest():
+            raise UserError(f"{path} was trained on other CLIP weights than those of {self.backbone.name}.")
+        if self.is_class_specific(self.cfg) and header.classnames != list(self.dm.task.classnames):
+            raise UserError(f"{path} holds tensors for each of its own classes, and cannot serve other classes.")
+        self.set_trainable(tensors, path)
+
+    def from_upstream(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The trained tensors of an authors' checkpoint, under the names of `trainable`."""
+        raise NotImplementedError
+
+    def _stateful(self) -> list[Any]:
+        others = [*_distinct(self._scheds), getattr(self, "scaler", None)]
+        return _distinct(self._optims) + [owner for owner in others if hasattr(owner, "state_dict")]
+
+    def _save_epoch(self) -> None:
+        epochs, every = self.history.epochs, self.cfg.TRAIN.CHECKPOINT_FREQ
+        tensors = {name: tensor.detach() for name, tensor in self.trainable().items()}
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise UserError(f"The parameters are not finite after epoch {epochs}. Lower OPTIM.LR.")
+        if every > 0 and epochs % every == 0:
+            self.save_model(self.output_dir / f"model-{epochs}.safetensors")
+        if self.resumable and epochs < self.max_epoch:
+            state = {
+                "tensors": tensors,
+                "history": msgspec.to_builtins(self.history),
+                "carried": self.carried,
+                "stateful": [owner.state_dict() for owner in self._stateful()],
+            }
+            checkpoint.write_resume(self.output_dir / RESUME_FILE, state)
+
+
+def _distinct(by_name: dict[str, Any]) -> list[Any]:
+    return list({id(value): value for value in by_name.values() if value is not None}.values())
+
+
+TRAINER_REGISTRY: Registry[TrainerX] = Registry("trainer")
