@@ -46,10 +46,7 @@ def write_image(path, label, number=0):
 def numbered_images(classes=CLASSES):
     """(part, label, class name, a number of its own) for every image of a data set."""
     images = [
-        (part, label, name)
-        for part, size in SIZES.items()
-        for label, name in enumerate(classes)
-        for _ in range(size)
+        (part, label, name) for part, size in SIZES.items() for label, name in enumerate(classes) for _ in range(size)
     ]
     return [(*image, number) for number, image in enumerate(images, 1)]
 

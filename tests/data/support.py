@@ -7,9 +7,7 @@ from a3b2.data import load_dataset
 
 def load(name, root="nowhere", shots=-1, seed=1, classes="all", split="test", sample=0):
     dataset = {"ROOT": str(root), "NAME": str(name), "NUM_SHOTS": shots, "SUBSAMPLE_CLASSES": classes}
-    return load_dataset(
-        CfgNode({"SEED": seed, "DATASET": dataset, "TEST": {"SPLIT": split, "SAMPLE": sample}})
-    )
+    return load_dataset(CfgNode({"SEED": seed, "DATASET": dataset, "TEST": {"SPLIT": split, "SAMPLE": sample}}))
 
 
 def data_command(*arguments):

@@ -238,9 +238,7 @@ def test_a_dassl_class_with_a_new_name_loads_with_its_own_seeded_draw(trees, reg
     theirs, ours = (load(name, trees, shots=1, seed=0, split="val") for name in ("fabrics", "dtd"))
     assert random.getstate() == state
     for part in ("train_x", "val", "test", "scored"):
-        assert [item.impath for item in getattr(theirs, part)] == [
-            item.impath for item in getattr(ours, part)
-        ]
+        assert [item.impath for item in getattr(theirs, part)] == [item.impath for item in getattr(ours, part)]
     assert theirs.train_x[0].key == f"dtd/images/{ours.train_x[0].key}"
     shutil.copytree(trees / "dtd", tmp_path / "dtd")
     assert load("Fabrics", tmp_path).split_digest == theirs.split_digest

@@ -63,9 +63,7 @@ def server(monkeypatch):
 
 
 def tarred(folder, name):
-    with tarfile.open(
-        fileobj=(buffer := io.BytesIO()), mode="w:gz", compresslevel=1, dereference=True
-    ) as tar:
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz", compresslevel=1, dereference=True) as tar:
         tar.add(folder, name, filter=lambda member: member.replace(mode=0o755, deep=False))
     return buffer.getvalue()
 

@@ -91,9 +91,7 @@ def test_an_oversized_list_is_refused_before_it_is_parsed(tmp_path):
         read_list(path)
 
 
-names = (
-    st.text("abé猫 ,;|'\"-1", min_size=1, max_size=8).map(lambda name: " ".join(name.split())).filter(bool)
-)
+names = st.text("abé猫 ,;|'\"-1", min_size=1, max_size=8).map(lambda name: " ".join(name.split())).filter(bool)
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)

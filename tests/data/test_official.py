@@ -40,9 +40,7 @@ def official_root(data_root, splits_dir, tmp_path_factory):
 def test_lists_are_the_official_ones_in_order(official_root, name):
     benchmark = benchmark_at(find_dataset(name), official_root)
     raw = benchmark.path_of(benchmark.split_files[0]).read_bytes()
-    assert {source.checksum for source in sources_of(name).split} == {
-        f"sha256:{hashlib.sha256(raw).hexdigest()}"
-    }
+    assert {source.checksum for source in sources_of(name).split} == {f"sha256:{hashlib.sha256(raw).hexdigest()}"}
     published, dataset = json.loads(raw), load(name, official_root)
     for part, items in {"train": dataset.train_x, "val": dataset.val, "test": dataset.test}.items():
         assert rows(items) == list(map(tuple, published[part]))
@@ -71,9 +69,7 @@ def test_all_published_draws(official_root, splits_dir):
 
 
 def test_shots_command_prints_the_published_draw_that_a_run_uses(data_root, splits_dir):
-    paths = data_command(
-        "shots", "caltech101", "--root", data_root, "--shots", 16, "--seed", 2
-    ).stdout.splitlines()
+    paths = data_command("shots", "caltech101", "--root", data_root, "--shots", 16, "--seed", 2).stdout.splitlines()
     assert paths == [item.impath for item in load("caltech101", data_root, shots=16, seed=2).train_x]
     published = json.loads((splits_dir / "shots.json").read_text())["caltech101/shots_16/seed2"]["train"]
     names = "\n".join(Path(path).name for path in paths)

@@ -53,12 +53,8 @@ def test_base_and_new_share_out_the_classes_in_order(rows):
     count = len(sizes_of(rows))
     half = math.ceil(count / 2)
     base, new = (contents.items(rows, kept_labels(count, name)) for name in ("base", "new"))
-    assert [(item.key, item.label, item.classname) for item in base] == [
-        row for row in rows if row.label < half
-    ]
-    assert [(item.key, item.label + half, item.classname) for item in new] == [
-        r for r in rows if r.label >= half
-    ]
+    assert [(item.key, item.label, item.classname) for item in base] == [row for row in rows if row.label < half]
+    assert [(item.key, item.label + half, item.classname) for item in new] == [r for r in rows if r.label >= half]
 
 
 @quick

@@ -28,9 +28,7 @@ FEW_SHOT = "dtd/CoOp/vit_b16_16shots"
 def write_experiments(root):
     for name, accuracies in EXPERIMENTS.items():
         for seed, accuracy in enumerate(accuracies, 1):
-            write_log(
-                root / f"evaluation/CoOp/vit_b16_16shots/{name}/seed{seed}", accuracy, head=result_lines(5.0)
-            )
+            write_log(root / f"evaluation/CoOp/vit_b16_16shots/{name}/seed{seed}", accuracy, head=result_lines(5.0))
     return root / "evaluation/CoOp/vit_b16_16shots"
 
 
@@ -98,13 +96,9 @@ def test_table_holds_what_coops_parser_prints(tmp_path):
     ],
 )
 def test_folder_variants(tmp_path, path, expected):
-    write_log(
-        tmp_path / path, 61.5, end="" if re.search("test_new|evaluation|Zero", path) else "Finish training\n"
-    )
+    write_log(tmp_path / path, 61.5, end="" if re.search("test_new|evaluation|Zero", path) else "Finish training\n")
     row = table_csv(tmp_path)[0]
-    assert [
-        row[key] for key in ("protocol", "shots", "method", "variant", "dataset", "metric")
-    ] == expected.split()
+    assert [row[key] for key in ("protocol", "shots", "method", "variant", "dataset", "metric")] == expected.split()
     assert row["mean"] == "61.5"
 
 
@@ -140,9 +134,7 @@ def test_the_printed_config_tells_experiments_apart(tmp_path):
 def test_the_source_of_a_transfer_is_found_among_the_few_shot_runs(tmp_path, source):
     model = f"output/{source}/MaPLe/c_16shots/seed1"
     write_log(tmp_path / model, 70.0)
-    write_log(
-        tmp_path / "output/evaluation/MaPLe/c_16shots/dtd/seed1", 45.0, end="", head=f"model_dir: {model}\n"
-    )
+    write_log(tmp_path / "output/evaluation/MaPLe/c_16shots/dtd/seed1", 45.0, end="", head=f"model_dir: {model}\n")
     rows = table_csv(tmp_path, "--protocol", "xdataset")
     assert [(row["dataset"], row["mean"]) for row in rows] == [
         (source, "70.0"),

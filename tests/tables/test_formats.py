@@ -57,30 +57,21 @@ def test_csv_holds_no_formula(awkward):
 
 def test_markdown_renders_names_as_text(awkward):
     markdown = pytest.importorskip("markdown")  # comes with tensorboard
-    page = markdown.markdown(
-        a3b2("table", awkward, "--format", "markdown", "--per-class"), extensions=["tables"]
-    )
+    page = markdown.markdown(a3b2("table", awkward, "--format", "markdown", "--per-class"), extensions=["tables"])
     assert "<i>" not in page and "<em>" not in page
     assert NAME in [html.unescape(cell) for cell in re.findall(r"<td[^>]*>(.*?)</td>", page)]
 
 
-@pytest.mark.skipif(
-    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext"
-)
+@pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext")
 @pytest.mark.parametrize("packages", ["booktabs,graphicx", "booktabs"])
 def test_latex_compiles_and_keeps_names(awkward, tmp_path, packages):
     tables = a3b2("table", awkward, "--format", "latex", *EVERYTHING)
-    document = (
-        rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
-        + f"\n{tables}\\end{{document}}"
-    )
+    document = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}" + f"\n{tables}\\end{{document}}"
     (tmp_path / "paper.tex").write_text(document, encoding="utf-8")
     log = subprocess.run(
         ["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL
     )
     assert log.returncode == 0, log.stdout[-2000:]
     assert "graphicx" not in packages or b"Overfull" not in log.stdout
-    text = subprocess.run(
-        ["pdftotext", "paper.pdf", "-"], cwd=tmp_path, capture_output=True, check=True
-    ).stdout
+    text = subprocess.run(["pdftotext", "paper.pdf", "-"], cwd=tmp_path, capture_output=True, check=True).stdout
     assert b"b & 5% <i>|$x$ #{" in text and b"*[--]" in text

@@ -18,11 +18,7 @@ from tests.tables.trees import (
 
 
 def dtd_rows(root):
-    return [
-        (row["variant"], float(row["mean"]), int(row["n"]))
-        for row in table_csv(root)
-        if row["dataset"] == "dtd"
-    ]
+    return [(row["variant"], float(row["mean"]), int(row["n"])) for row in table_csv(root) if row["dataset"] == "dtd"]
 
 
 def test_missing_unfinished_and_failed_seeds_are_named(tmp_path):
@@ -117,10 +113,7 @@ def test_an_unofficial_split_is_marked_and_does_not_compete(tmp_path):
             **unofficial if method == "a3b2" else {},
         )
     text = table_text(tmp_path)
-    assert (
-        "70.00+ 70.00* 70.00* A3B2 1 80.00* 80.00 (a) 80.00 (a)" in text
-        and "(a) Not the official split" in text
-    )
+    assert "70.00+ 70.00* 70.00* A3B2 1 80.00* 80.00 (a) 80.00 (a)" in text and "(a) Not the official split" in text
     assert [row["variant"] for row in table_csv(tmp_path)[-3:]] == [
         "",
         "splitfile=abc123",
@@ -177,9 +170,7 @@ def test_logs_beside_records_change_no_table(tmp_path):
 def test_a_run_far_below_zero_shot_is_flagged_and_seeds_can_be_seen(tmp_path):
     write_run(tmp_path, 44, method="zsclip", classes="all")
     write_seeds(tmp_path, [12, 43, 63], classes="all")
-    assert "A3B2 is far below zero-shot CLIP on DTD accuracy seed 1 (12.0 against 44.0)." in table_text(
-        tmp_path
-    )
+    assert "A3B2 is far below zero-shot CLIP on DTD accuracy seed 1 (12.0 against 44.0)." in table_text(tmp_path)
     assert "A3B2 DTD all 3 63.00 61.50 4.25 done" in table_text(tmp_path, "--per-seed")
 
 

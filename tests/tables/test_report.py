@@ -89,9 +89,7 @@ def test_a_study_keeps_its_order_and_may_share_runs(tmp_path):
 @pytest.mark.parametrize("protocol", ["xdataset", "transfer"])
 def test_a_transfer_study_names_a_variant_that_did_not_finish(tmp_path, protocol):
     transfer = {"classes": "all", "protocol": "transfer", "trained_on": "eurosat"}
-    done = [
-        write_run(tmp_path, level, dataset=name, **transfer) for name, level in (("eurosat", 90), ("dtd", 40))
-    ]
+    done = [write_run(tmp_path, level, dataset=name, **transfer) for name, level in (("eurosat", 90), ("dtd", 40))]
     rows = {"text only": done, "both": [start_run(tmp_path, variant="B=1", **transfer)]}
     text = " ".join(write_study("branch-bias", {"Branches": rows}, tmp_path, protocol).split())
     assert "text only 1 90.00 40.00 both 0 – –" in text and "both: seed 1 unfinished" in text

@@ -37,9 +37,7 @@ def two_sets(tmp_path_factory):
 
 def write_transfer(root, accuracies, source="imagenet", **of):
     for dataset, accuracy in accuracies.items():
-        write_run(
-            root, accuracy, dataset=dataset, trained_on=source, classes="all", protocol="transfer", **of
-        )
+        write_run(root, accuracy, dataset=dataset, trained_on=source, classes="all", protocol="transfer", **of)
 
 
 def test_csv_is_long_and_holds_the_population_std(two_sets):
@@ -47,9 +45,7 @@ def test_csv_is_long_and_holds_the_population_std(two_sets):
     assert ",".join(rows[0]) == "protocol,backbone,shots,method,variant,dataset,metric,mean,std,n"
     assert list(rows[0].values())[:7] == ["base2new", "ViT-B/16", "16", "a3b2", "", "dtd", "base"]
     for metric, values in (("base", BASE["dtd"]), ("novel", NOVEL["dtd"])):
-        assert figure(rows, dataset="dtd", metric=metric) == pytest.approx(
-            (np.mean(values), np.std(values), 3)
-        )
+        assert figure(rows, dataset="dtd", metric=metric) == pytest.approx((np.mean(values), np.std(values), 3))
 
 
 def test_accuracy_comes_from_counts_not_rounded_percentages(tmp_path):
@@ -93,10 +89,7 @@ def test_transfer_tables_average_their_own_targets(tmp_path):
     rows = table_csv(tmp_path)
     assert [(row["protocol"], row["dataset"], float(row["mean"])) for row in rows] == [
         *[("xdataset", *pair) for pair in [("imagenet", 70), ("dtd", 40), ("eurosat", 50), ("average", 45)]],
-        *[
-            ("domaingen", *p)
-            for p in [("imagenet", 70), ("imagenet_a", 48), ("imagenet_r", 78), ("average", 63)]
-        ],
+        *[("domaingen", *p) for p in [("imagenet", 70), ("imagenet_a", 48), ("imagenet_r", 78), ("average", 63)]],
     ]
     assert table_csv(tmp_path, "--protocol", "domaingen") == rows[4:]
 
@@ -114,10 +107,7 @@ def test_protocols_are_named_and_kept_apart(tmp_path):
     rows = table_csv(tmp_path)
     assert [figure(rows, protocol=name, dataset="dtd")[0] for name in ("base2new", "fewshot")] == [80, 70]
     assert "Base-to-novel" not in table_text(tmp_path, "--protocol", "fewshot")
-    assert (
-        "no xdataset runs, only base2new, fewshot"
-        in invoke("table", tmp_path, "--protocol", "xdataset").output
-    )
+    assert "no xdataset runs, only base2new, fewshot" in invoke("table", tmp_path, "--protocol", "xdataset").output
 
 
 @pytest.mark.parametrize(
@@ -185,9 +175,7 @@ def test_published_figures_stand_beside_measured_ones(tmp_path):
     rows = table_csv(tmp_path, "--published")
     # Neither another setting nor an average of two data sets is the experiment that was published.
     assert [row["dataset"] for row in rows] == ["imagenet"] * 3 + ["dtd"] * 3
-    assert [float(rows[0][key]) for key in ("mean", "published", "difference")] == pytest.approx(
-        [70, 72.43, -2.43]
-    )
+    assert [float(rows[0][key]) for key in ("mean", "published", "difference")] == pytest.approx([70, 72.43, -2.43])
     assert rows[0]["source"] in a3b2("table", tmp_path, "--published")
     assert "72.43" not in table_text(tmp_path)
 
@@ -197,7 +185,5 @@ def test_a_table_imports_no_heavy_library(two_sets):
         "import sys; from a3b2.cli import main; main(['table', sys.argv[1]], standalone_mode=False);"
         "print({'torch', 'scipy', 'matplotlib'} & set(sys.modules))"
     )
-    printed = subprocess.run(
-        [sys.executable, "-c", code, two_sets], capture_output=True, text=True, check=True
-    )
+    printed = subprocess.run([sys.executable, "-c", code, two_sets], capture_output=True, text=True, check=True)
     assert printed.stdout.endswith("set()\n")

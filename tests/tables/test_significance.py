@@ -21,8 +21,7 @@ def compared(root):
 def test_pairs_by_seed_and_by_image_and_corrects(tmp_path):
     ours = write_hits(tmp_path, "a3b2", 0.8, seeds=5)
     others = [
-        write_hits(tmp_path, name, chance, seeds=5)
-        for name, chance in (("coop", 0.6), ("mma", 0.8), ("mmrl", 0.95))
+        write_hits(tmp_path, name, chance, seeds=5) for name, chance in (("coop", 0.6), ("mma", 0.8), ("mmrl", 0.95))
     ]
     rows = compared(tmp_path)
     for column, axis in (("p_seeds", 1), ("p_images", 0)):
@@ -39,9 +38,7 @@ def test_repeating_a_seed_adds_no_evidence_by_image(tmp_path):
     for seed in (1, 2, 3):
         write_run(tmp_path, hits=ours, seed=seed)
         write_run(tmp_path, hits=other, seed=seed, method="coop")
-    assert float(compared(tmp_path)[0]["p_images"]) == pytest.approx(
-        stats.ttest_rel(ours * 1, other * 1).pvalue
-    )
+    assert float(compared(tmp_path)[0]["p_images"]) == pytest.approx(stats.ttest_rel(ours * 1, other * 1).pvalue)
 
 
 def test_the_average_weighs_data_sets_equally(tmp_path):
@@ -53,9 +50,7 @@ def test_the_average_weighs_data_sets_equally(tmp_path):
     # The sum of two means is the difference from the negated one, which Welch's test covers.
     by_image = stats.ttest_ind(gains[0].mean(0), -gains[1].mean(0), equal_var=False)
     by_seed = stats.ttest_1samp((gains[0].mean(1) + gains[1].mean(1)) / 2, 0)
-    assert [float(average[key]) for key in ("p_images", "p_seeds")] == pytest.approx(
-        [by_image.pvalue, by_seed.pvalue]
-    )
+    assert [float(average[key]) for key in ("p_images", "p_seeds")] == pytest.approx([by_image.pvalue, by_seed.pvalue])
 
 
 def test_data_sets_are_paired_by_the_signed_rank_test(tmp_path):

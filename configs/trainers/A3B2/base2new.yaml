@@ -1,0 +1,7 @@
+RECIPE:
+  ORIGIN: inferred
+  CASES:
+    - {datasets: [imagenet], OPTIM.MAX_EPOCH: 5, DATALOADER.TRAIN_X.BATCH_SIZE: 32}
+OPTIM: {NAME: adamw, LR: 0.001, MAX_EPOCH: 10, LR_SCHEDULER: cosine}
+DATALOADER:
+  TRAIN_X: {BATCH_SIZE: 4}

@@ -1,0 +1,7 @@
+RECIPE:
+  BASE: base2new.yaml
+  ORIGIN: inferred
+  CASES:
+    - {shots: [1], OPTIM.MAX_EPOCH: 50}
+    - {shots: [2, 4], OPTIM.MAX_EPOCH: 100}
+    - {datasets: [imagenet], OPTIM.MAX_EPOCH: 50}

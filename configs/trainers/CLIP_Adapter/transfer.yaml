@@ -1,0 +1,5 @@
+RECIPE:
+  BASE: base2new.yaml
+  ORIGIN: inferred
+  CASES: []
+OPTIM: {MAX_EPOCH: 50}

@@ -1,0 +1,11 @@
+RECIPE:
+  ORIGIN: released
+OPTIM:
+  NAME: sgd
+  LR: 0.002
+  MAX_EPOCH: 100
+  LR_SCHEDULER: cosine
+  WARMUP_EPOCH: 1
+  WARMUP_TYPE: constant
+DATALOADER:
+  TRAIN_X: {BATCH_SIZE: 128}

@@ -1,0 +1,4 @@
+# The authors scripted 4 shots only.
+RECIPE:
+  BASE: base2new.yaml
+  ORIGIN: released

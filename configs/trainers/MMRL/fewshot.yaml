@@ -1,0 +1,6 @@
+RECIPE:
+  BASE: base2new.yaml
+  ORIGIN: released
+OPTIM: {MAX_EPOCH: 50}
+DATALOADER:
+  TRAIN_X: {BATCH_SIZE: 32}

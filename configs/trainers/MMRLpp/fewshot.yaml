@@ -1,0 +1,6 @@
+RECIPE:
+  BASE: base2new.yaml
+  ORIGIN: released
+OPTIM: {LR: 0.002, MAX_EPOCH: 100}
+DATALOADER:
+  TRAIN_X: {BATCH_SIZE: 32}

@@ -1,0 +1,6 @@
+RECIPE:
+  BASE: base2new.yaml
+  ORIGIN: released
+OPTIM: {LR: 0.0026, MAX_EPOCH: 2}
+TRAINER:
+  MAPLE: {PROMPT_DEPTH: 3}

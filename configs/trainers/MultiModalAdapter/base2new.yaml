@@ -1,0 +1,11 @@
+RECIPE:
+  ORIGIN: released
+  CASES:
+    - {datasets: [imagenet], DATALOADER.TRAIN_X.BATCH_SIZE: 128}
+OPTIM:
+  NAME: sgd
+  LR: 0.0015
+  MAX_EPOCH: 5
+  LR_SCHEDULER: cosine
+DATALOADER:
+  TRAIN_X: {BATCH_SIZE: 16}

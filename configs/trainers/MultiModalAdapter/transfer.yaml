@@ -1,0 +1,7 @@
+# None was released. The first block and the single epoch are the paper's, at second hand.
+RECIPE:
+  BASE: base2new.yaml
+  ORIGIN: inferred
+OPTIM: {MAX_EPOCH: 1}
+TRAINER:
+  MMADAPTER: {ADAPTER_START: 9}

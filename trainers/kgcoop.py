@@ -1,0 +1,43 @@
+"""KgCoOp (Yao et al., 2023): CoOp, with its text features kept near those of a hand-written prompt."""
+
+from functools import cached_property
+
+import torch.nn.functional as F
+from torch import Tensor
+from yacs.config import CfgNode
+
+from a3b2.clip import Backbone
+from a3b2.engine import TRAINER_REGISTRY, ClipTrainer, Losses, cosine_distance
+from a3b2.trainers.coop import Context, context_length
+
+TEMPLATES = {"dtd": "a photo of a {}, a type of texture."}
+
+
+class KgCoOpModel(Context):
+    # The authors' checkpoints also hold tensors that are neither trained nor used.
+    upstream_names = {**Context.upstream_names, r"^(bias_vectors|meta_net\..*)$": ""}
+    teacher_templates = TEMPLATES
+
+    def build(self) -> None:
+        self.build_context(context_length(self.options), self.options.CTX_INIT)
+
+    @cached_property
+    def teacher(self) -> Tensor:
+        return self.clip.text_features(self.task.prompts(self.task.template_for(special=self.teacher_templates)))
+
+    def losses(self, images: Tensor, labels: Tensor) -> Losses:
+        text = self.text_features()
+        return {
+            "ce": (1.0, F.cross_entropy(self.logits(self.image_features(images), text), labels)),
+            "text_cos": (self.options.W, cosine_distance(text, self.teacher)),
+        }
+
+
+@TRAINER_REGISTRY.register()
+class KgCoOp(ClipTrainer):
+    model_class = KgCoOpModel
+    options = {"N_CTX": 0, "CTX_INIT": "a photo of a", "W": 8.0}
+
+    @classmethod
+    def check(cls, cfg: CfgNode, backbone: Backbone) -> None:
+        context_length(cfg.TRAINER.KGCOOP)

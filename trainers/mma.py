@@ -1,0 +1,77 @@
+"""MMA (Yang et al., 2024): adapters beside the upper blocks, with a middle layer that both towers share."""
+
+from functools import partial
+
+from torch import Tensor, nn
+from yacs.config import CfgNode
+
+from a3b2.clip import Backbone
+from a3b2.config import require
+from a3b2.engine import TRAINER_REGISTRY, Classifier, ClipTrainer
+
+
+def layer(inputs: int, outputs: int) -> nn.Linear:
+    linear = nn.Linear(inputs, outputs)
+    nn.init.normal_(linear.weight, std=(2 / outputs) ** 0.5)
+    nn.init.zeros_(linear.bias)
+    return linear
+
+
+class MMAModel(Classifier):
+    upstream_names = {r"^adapter_learner\.": "", r"_adapter\.": ".", r"\.0\.": "."}
+
+    def build(self) -> None:
+        options, rank = self.options, self.options.ADAPTER_DIM
+        blocks = [str(block) for block in range(options.ADAPTER_START, options.ADAPTER_END + 1)]
+
+        def adapters(width: int) -> nn.ModuleDict:
+            return nn.ModuleDict(
+                {b: nn.ModuleDict({"down": layer(width, rank), "up": layer(rank, width)}) for b in blocks}
+            )
+
+        self.text, self.visual = adapters(self.clip.text.width), adapters(self.clip.image.width)
+        self.shared = nn.ModuleDict({block: layer(rank, rank) for block in blocks})
+        # The authors' backward pass gives the adapters 1/scale times their true gradient.
+        for parameter in self.parameters():
+            parameter.register_hook(lambda gradient: gradient / options.ADAPTER_SCALE)
+
+        template = f"{options.TEXT_CTX_INIT} {{}}." if self.task.benchmark else self.task.template
+        self.prompts = self.clip.text.advance(
+            self.clip.text.embed(self.task.prompts(template)), options.ADAPTER_START - 1
+        )
+
+    def image_features(self, images: Tensor) -> Tensor:
+        return self.clip.image.encode(self.clip.image.embed(images), beside=partial(self._adapt, self.visual))
+
+    def text_features(self) -> Tensor:
+        return self.clip.text.encode(self.prompts, beside=partial(self._adapt, self.text))
+
+    def _adapt(self, adapters: nn.ModuleDict, block: int, normed: Tensor, counts: Tensor) -> Tensor | None:
+        if str(block) not in adapters:
+            return None
+        down, up = adapters[str(block)].children()
+        return self.options.ADAPTER_SCALE * up(self.shared[str(block)](down(normed).relu()).relu())
+
+
+@TRAINER_REGISTRY.register()
+class MultiModalAdapter(ClipTrainer):
+    display_name = "MMA"
+    model_class = MMAModel
+    options_node = "MMADAPTER"
+    options = {
+        "TEXT_CTX_INIT": "a photo of a",
+        "ADAPTER_START": 5,
+        "ADAPTER_END": 12,
+        "ADAPTER_DIM": 32,
+        "ADAPTER_SCALE": 0.001,
+    }
+
+    @classmethod
+    def check(cls, cfg: CfgNode, backbone: Backbone) -> None:
+        options = cfg.TRAINER.MMADAPTER
+        backbone.require_blocks("MMA's ADAPTER_START to ADAPTER_END", options.ADAPTER_START, options.ADAPTER_END)
+        require(options.ADAPTER_START <= options.ADAPTER_END, "MMA's ADAPTER_START lies above its ADAPTER_END.")
+        require(
+            options.ADAPTER_DIM >= 1 and options.ADAPTER_SCALE > 0,
+            "ADAPTER_DIM and ADAPTER_SCALE must be positive.",
+        )

@@ -1,0 +1,111 @@
+"""MMRL (Guo and Gu, 2025): tokens from one shared space enter the upper blocks of both towers."""
+
+import copy
+from functools import partial
+from typing import TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from yacs.config import CfgNode
+
+from a3b2.clip import Backbone, ImageTokens, Tokens
+from a3b2.config import require
+from a3b2.engine import TRAINER_REGISTRY, Classifier, ClipTrainer, Losses, cosine_distance
+
+T = TypeVar("T", bound=Tokens)
+
+
+class Maps(nn.ModuleList):
+    """From the shared space to one tower: a linear layer for each block, all starting as copies of one."""
+
+    def __init__(self, options: CfgNode, width: int) -> None:
+        first = nn.Linear(options.REP_DIM, width)
+        super().__init__(copy.deepcopy(first) for _ in options.REP_LAYERS)
+
+    def forward(self, shared: Tensor, index: int) -> Tensor:
+        return self[index](shared)
+
+
+class MMRLModel(Classifier):
+    upstream_names = {
+        r"^(representation_learner|image_encoder)\.": "",
+        r"^\w+_r2vproj": "to_image",
+        r"^\w+_r2tproj": "to_text",
+        r"^compound_rep_tokens$": "shared",
+    }
+    maps_class: type[nn.Module] = Maps
+
+    def build(self) -> None:
+        options, clip = self.options, self.clip
+        self.shared = nn.Parameter(0.02 * torch.randn(options.N_REP_TOKENS, options.REP_DIM))
+        self.to_image = self.maps_class(options, clip.image.width)
+        self.to_text = self.maps_class(options, clip.text.width)
+        self.build_projection()
+        self.frozen_depth = options.REP_LAYERS[0] - 1
+        self.prompts = clip.text.advance(clip.text.embed(self.task.prompts()), self.frozen_depth)
+
+    def build_projection(self) -> None:
+        self.proj_rep = nn.Parameter(torch.randn(self.clip.image.projection.shape) / self.clip.image.width**0.5)
+
+    def project(self, representation: Tensor) -> Tensor:
+        return representation @ self.proj_rep
+
+    def renewed(self, fresh: Tensor, tokens: Tokens) -> Tensor:
+        """What the representation tokens become at every block after the first."""
+        return fresh
+
+    def _inject(self, maps: nn.Module, block: int, tokens: T) -> T:
+        if block not in self.options.REP_LAYERS:
+            return tokens
+        index = self.options.REP_LAYERS.index(block)
+        fresh = maps(self.shared, index)
+        return tokens.replace(1, self.renewed(fresh, tokens)) if index else tokens.insert(1, fresh)
+
+    def text_features(self) -> Tensor:
+        return self.clip.text.encode(self.prompts, partial(self._inject, self.to_text))
+
+    def _branches(self, tokens: ImageTokens) -> Tensor:
+        """(images, 2, embed_dim): the class token's feature, and the representation tokens'."""
+        outputs = self.clip.image.outputs(tokens, partial(self._inject, self.to_image), count=1 + len(self.shared))
+        return torch.stack([outputs[:, 0] @ self.clip.image.projection, self.project(outputs[:, 1:].mean(1))], 1)
+
+    def image_features(self, images: Tensor) -> Tensor:
+        features = self._branches(self.clip.image.embed(images))
+        return features if self.task.seen else features[:, 0]
+
+    def logits(self, image: Tensor, text: Tensor) -> Tensor:
+        logits = super().logits(image, text)
+        return logits if image.ndim == 2 else logits[:, 1].lerp(logits[:, 0], self.options.ALPHA)
+
+    def losses(self, images: Tensor, labels: Tensor) -> Losses:
+        stem = self.clip.image.advance(self.clip.image.embed(images), self.frozen_depth)  # the teacher's too
+        (own, representation), text = self._branches(stem).unbind(1), self.text_features()
+        alpha, weight = self.options.ALPHA, self.options.REG_WEIGHT
+        return {
+            "ce_class_token": (alpha, F.cross_entropy(self.logits(own, text), labels)),
+            "ce_representation": (1 - alpha, F.cross_entropy(self.logits(representation, text), labels)),
+            "image_cos": (weight, cosine_distance(own, self.clip.image.encode(stem))),
+            "text_cos": (weight, cosine_distance(text, self.frozen_text)),
+        }
+
+
+@TRAINER_REGISTRY.register()
+class MMRL(ClipTrainer):
+    model_class = MMRLModel
+    options = {
+        "ALPHA": 0.7,  # the class token's share of the loss and of the logits
+        "REG_WEIGHT": 1.0,
+        "REP_LAYERS": [6, 7, 8, 9, 10, 11, 12],
+        "REP_DIM": 512,
+        "N_REP_TOKENS": 5,
+    }
+    footnotes = ("Uses one classifier for the classes it was trained on and another for all others.",)
+
+    @classmethod
+    def check(cls, cfg: CfgNode, backbone: Backbone) -> None:
+        options = cfg.TRAINER[cls.node_name()]
+        blocks = list(options.REP_LAYERS)
+        require(blocks and blocks == sorted(set(blocks)), "REP_LAYERS must list blocks in rising order.")
+        require(min(options.REP_DIM, options.N_REP_TOKENS) >= 1, "REP_DIM and N_REP_TOKENS must be at least 1.")
+        backbone.require_blocks(f"TRAINER.{cls.node_name()}.REP_LAYERS", *blocks)

@@ -1,0 +1,71 @@
+"""ProGrad (Zhu et al., 2023): CoOp, without the part of each update that works against zero-shot CLIP."""
+
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from yacs.config import CfgNode
+
+from a3b2.clip import Backbone, tokenize
+from a3b2.config import require
+from a3b2.engine import TRAINER_REGISTRY, ClipTrainer, Losses
+from a3b2.trainers.coop import Context
+
+TEMPLATES = {
+    "oxford_pets": "a type of pet, a photo of a {}.",
+    "oxford_flowers": "a type of flower, a photo of a {}.",
+    "fgvc_aircraft": "a type of aircraft, a photo of a {}.",
+    "food101": "a type of food, a photo of {}.",
+    "dtd": "a texture of {}.",
+}
+
+
+class ProGradModel(Context):
+    def build(self) -> None:
+        self.template = self.task.template_for(special=TEMPLATES)
+        # The authors count the phrase in words, so after a comma its last token stays frozen.
+        words = self.template.partition("{}")[0].split()
+        padding = self.options.N_CTX - len(words)
+        require(padding >= 0, f"ProGrad's N_CTX must be at least {len(words)}, to hold '{' '.join(words)}'.")
+        phrase = self.clip.text.embeddings(tokenize(" ".join(words))[1 : 1 + len(words)])
+        self.ctx = nn.Parameter(F.pad(phrase, (0, 0, padding, 0)))
+        self.prompts = self.clip.text.embed(self.task.prompts("X " * padding + self.template))
+
+    @cached_property
+    def teacher(self) -> Tensor:
+        return self.clip.text_features(self.task.prompts(self.template))
+
+    def losses(self, images: Tensor, labels: Tensor) -> Losses:
+        features, temperature = self.image_features(images), self.options.T
+        logits = self.logits(features, self.text_features())
+        zero_shot = (self.logits(features, self.teacher) / temperature).softmax(1)
+        return {
+            "ce": (1.0, F.cross_entropy(logits, labels)),
+            "distill": (
+                0.0,
+                temperature**2 * F.cross_entropy(logits / temperature, zero_shot),
+            ),  # only steers
+        }
+
+
+@TRAINER_REGISTRY.register()
+class ProGrad(ClipTrainer):
+    model_class = ProGradModel
+    model: ProGradModel
+    options = {"N_CTX": 16, "LAMBDA": 1.0, "T": 1.0}
+
+    @classmethod
+    def check(cls, cfg: CfgNode, backbone: Backbone) -> None:
+        require(
+            cfg.TRAINER.PROGRAD.N_CTX >= 1 and cfg.TRAINER.PROGRAD.T > 0,
+            "ProGrad's N_CTX and T must be positive.",
+        )
+
+    def backward(self, loss: Tensor, terms: Losses) -> None:
+        ctx = self.model.ctx
+        (general,) = torch.autograd.grad(self.scaler.scale(terms["distill"][1]), ctx, retain_graph=True)
+        (gradient,) = torch.autograd.grad(self.scaler.scale(loss), ctx)
+        direction = F.normalize(general, dim=(0, 1))
+        conflict = (gradient * direction).sum().clamp(max=0)
+        ctx.grad = gradient - self.model.options.LAMBDA * conflict * direction

@@ -1,0 +1,47 @@
+"""RPO (Lee et al., 2023): read-only prompts, which attend to CLIP's tokens and leave them unchanged."""
+
+import torch
+from torch import Tensor, nn
+from yacs.config import CfgNode
+
+from a3b2.clip import Backbone
+from a3b2.clip.tokenizer import END
+from a3b2.config import require
+from a3b2.engine import TRAINER_REGISTRY, Classifier, ClipTrainer, unit
+from a3b2.task import PHOTO
+
+
+def near(token: Tensor, count: int) -> nn.Parameter:
+    return nn.Parameter(token.cpu() + 0.1 * unit(torch.randn(count, token.shape[-1])))
+
+
+class RPOModel(Classifier):
+    upstream_names = {r"^prompt_learner\.": ""}
+
+    def build(self) -> None:
+        self.text_prompt = near(self.clip.text.embeddings([END]), self.options.K)
+        self.img_prompt = near(self.clip.image.tensors["class_embedding"], self.options.K)
+        template = self.task.template_for(PHOTO)
+        # Alone among the methods, RPO keeps the underscores in class names.
+        self.prompts = self.clip.text.embed([template.replace("{}", name) for name in self.task.classnames])
+
+    def image_features(self, images: Tensor) -> Tensor:
+        return self._joined(self.clip.image.probe(self.clip.image.embed(images), self.img_prompt))
+
+    def text_features(self) -> Tensor:
+        return self._joined(self.clip.text.probe(self.prompts, self.text_prompt))
+
+    @staticmethod
+    def _joined(features: Tensor) -> Tensor:
+        """The cosine of two such rows is the mean cosine of their K pairs of features."""
+        return unit(features).flatten(1)
+
+
+@TRAINER_REGISTRY.register()
+class RPO(ClipTrainer):
+    model_class = RPOModel
+    options = {"K": 24}
+
+    @classmethod
+    def check(cls, cfg: CfgNode, backbone: Backbone) -> None:
+        require(cfg.TRAINER.RPO.K >= 1, "TRAINER.RPO.K must be at least 1.")

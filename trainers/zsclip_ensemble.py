@@ -1,0 +1,28 @@
+"""Zero-shot CLIP (Radford et al., 2021), averaged over the seven templates that OpenAI chose for ImageNet."""
+
+from torch import Tensor
+
+from a3b2.engine import TRAINER_REGISTRY, Classifier, ClipTrainer, unit
+
+TEMPLATES = (
+    "itap of a {}.",
+    "a bad photo of the {}.",
+    "a origami {}.",
+    "a photo of the large {}.",
+    "a {} in a video game.",
+    "art of the {}.",
+    "a photo of the small {}.",
+)
+
+
+class Ensemble(Classifier):
+    def text_features(self) -> Tensor:
+        own = () if self.task.benchmark == "imagenet" else (self.task.template,)
+        return unit(self.frozen_text_of(TEMPLATES + own)).mean(0)
+
+
+@TRAINER_REGISTRY.register()
+class ZeroshotCLIP2(ClipTrainer):
+    display_name = "CLIP (ensemble)"
+    model_class = Ensemble
+    trains = False
