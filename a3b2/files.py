@@ -25,7 +25,8 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 def cache_dir() -> Path:
     """Where everything that can be recomputed is kept."""
-    return Path(os.environ.get("A3B2_CACHE") or platformdirs.user_cache_dir("a3b2"))
+    # A folder of our own even below a given one, because clearing the cache deletes it.
+    return Path(os.environ.get("A3B2_CACHE") or platformdirs.user_cache_dir()) / "a3b2"
 
 
 def digest(value: object) -> str:

@@ -43,7 +43,7 @@ class Start(msgspec.Struct, kw_only=True):
 
     format: int = FORMAT
     identity: Identity
-    settings: dict[str, Any]  # whatever changes the result and is not at its default, the seed aside
+    settings: dict[str, Any]  # whatever changes the result, the seed aside
     precision: str
 
 
@@ -116,7 +116,7 @@ def _read(path: Path, kind: type[Stored]) -> Stored:
         if version > FORMAT:
             raise UserError(f"{path} has format {version}, from a newer a3b2. Upgrade to read it.")
         return msgspec.json.decode(data, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise DamagedFile(f"{path} is damaged: {error}") from None
 
 

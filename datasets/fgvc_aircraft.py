@@ -19,8 +19,7 @@ class FGVCAircraft(Benchmark):
         labels = {name.strip(): label for label, name in enumerate(read_list_text(variants).splitlines())}
         try:
             train, val, test = (
-                [Row(f"{image}.jpg", labels[name], name) for image, name in read_pairs(path)]
-                for path in lists
+                [Row(f"{image}.jpg", labels[name], name) for image, name in read_pairs(path)] for path in lists
             )
         except KeyError as error:
             raise UserError(f"{variants} lacks the variant {error}.") from None

@@ -89,9 +89,7 @@ class Row:
         for dataset in paired:
             found[dataset, "hm"] = stats.harmonic(found[dataset, "base"], found[dataset, "novel"])
         if paired:
-            halves = [
-                stats.average([found[dataset, half] for dataset in paired]) for half in ("base", "novel")
-            ]
+            halves = [stats.average([found[dataset, half] for dataset in paired]) for half in ("base", "novel")]
             found[AVERAGE, "hm"] = stats.harmonic(*halves)
         return found
 
@@ -110,9 +108,7 @@ class Row:
 
     def unofficial_splits(self, stat: Stat) -> str:
         """Tags for the split files behind a figure that are not the official ones."""
-        return join_tags(
-            *sorted({tag for dataset, tag in self._unofficial.items() if dataset in stat.datasets})
-        )
+        return join_tags(*sorted({tag for dataset, tag in self._unofficial.items() if dataset in stat.datasets}))
 
 
 @dataclass
@@ -161,9 +157,7 @@ def make_boards(runs: Iterable[Run], protocol: str | None = None) -> list[Board]
         if not targets:
             targets["domaingen" if protocol == "domaingen" else "xdataset"] = []
         for name, evaluations in targets.items():
-            boards.append(
-                Board(setting._replace(protocol=name), _rows(sources + evaluations, setting.source))
-            )
+            boards.append(Board(setting._replace(protocol=name), _rows(sources + evaluations, setting.source)))
     order = list(names.PROTOCOLS)
     boards.sort(key=lambda board: (order.index(board.setting.protocol), board.setting))
     return [board for board in boards if protocol in (None, board.setting.protocol)]

@@ -20,9 +20,7 @@ Palette = dict[str, Look]  # by the label of a row
 
 def palette_of(boards: Sequence[Board]) -> Palette:
     """A method looks the same in every figure. The last rows, those under study, get the first colours."""
-    rows = sorted(
-        (row for board in boards for row in board.rows), key=lambda row: names.method_position(row.method)
-    )
+    rows = sorted((row for board in boards for row in board.rows), key=lambda row: names.method_position(row.method))
     trained = dict.fromkeys(row.label for row in reversed(rows) if row.method != "zsclip")
     zero_shot = {row.label: {"color": "0.5", "marker": "x", "linestyle": "--"} for row in rows}
     return zero_shot | dict(zip(trained, looks(), strict=False))
@@ -42,9 +40,7 @@ def against_shots(series: Sequence[Board], palette: Palette) -> Figure:
         ]
         for label, line in grouped(points, lambda point: point[0]).items():
             _, x, stats = zip(*line, strict=True)
-            axes.errorbar(
-                x, [s.mean for s in stats], [s.std for s in stats], elinewidth=0.6, **palette[label]
-            )
+            axes.errorbar(x, [s.mean for s in stats], [s.std for s in stats], elinewidth=0.6, **palette[label])
             drawn[label] = palette[label]
         shots = [board.setting.shots for board in series]
         axes.set_xticks(range(len(series)), ["all" if count < 0 else str(count) for count in shots])
@@ -152,8 +148,6 @@ def training_curves(board: Board, palette: Palette) -> Figure | None:
 
 def _losses(row: Row, dataset: str) -> np.ndarray:
     """Seeds by epochs."""
-    trainings = [
-        run for run in row.done if run.identity.dataset == dataset and run.cost and not run.is_evaluation
-    ]
+    trainings = [run for run in row.done if run.identity.dataset == dataset and run.cost and not run.is_evaluation]
     curves = [loss for run in trainings if (loss := read_record(run.folder).curves.get("loss"))]
     return np.array(list(zip(*curves, strict=False))).T

@@ -3,7 +3,7 @@
 import html
 import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tabulate import tabulate
@@ -38,10 +38,14 @@ def write_tables(tables: Sequence[Table], to: Path, stem: str, problems: Sequenc
 
 
 def as_csv(tables: Sequence[Table]) -> str:
+    tables = [table for table in tables if not table.summary] or tables  # no figure twice
+    return to_csv(entry for table in tables for entry in table.data)
+
+
+def to_csv(rows: Iterable[Mapping[str, object]]) -> str:
     import pandas as pd
 
-    tables = [table for table in tables if not table.summary] or tables  # no figure twice
-    data = [{key: _inert(value) for key, value in entry.items()} for table in tables for entry in table.data]
+    data = [{key: _inert(value) for key, value in row.items()} for row in rows]
     # As objects, whole numbers stay whole in a column that has gaps.
     return pd.DataFrame(data, dtype=object).to_csv(index=False, lineterminator="\n")
 
@@ -82,9 +86,7 @@ def _as_text(table: Table) -> str:
         if headings := table.headings(band):
             above = [text for group, span in headings for text in [printable(group)] + [""] * (span - 1)]
             headers = [f"{group}\n{name}" for group, name in zip(above, headers, strict=True)]
-        grids.append(
-            _grid(table, band, headers, [[show(row[i]) for i in band] for row in table.rows], "simple")
-        )
+        grids.append(_grid(table, band, headers, [[show(row[i]) for i in band] for row in table.rows], "simple"))
     notes = ["* best, + second best."] * table.ranked + table.notes
     notes += [f"({mark}) {text}" for text, mark in marks.items()] + table.warnings
     return "\n\n".join([printable(table.title), *grids, "\n".join(map(_paragraph, notes))]).rstrip()
@@ -110,9 +112,7 @@ def _as_markdown(table: Table) -> str:
     grids = []
     for band in table.bands(SCREEN_COLUMNS):
         headers = [_markdown_text(f"{table.columns[i].group} {table.columns[i].name}".strip()) for i in band]
-        grids.append(
-            _grid(table, band, headers, [[show(row[i]) for i in band] for row in table.rows], "pipe")
-        )
+        grids.append(_grid(table, band, headers, [[show(row[i]) for i in band] for row in table.rows], "pipe"))
     notes = ["- **Best**, <ins>second best</ins>."] * table.ranked + [_markdown_item(n) for n in table.notes]
     notes += [f"- <sup>{mark}</sup> {_markdown_text(text)}" for text, mark in marks.items()]
     notes += [_markdown_item(warning) for warning in table.warnings]

@@ -12,9 +12,7 @@ FAR_BELOW_UNSEEN = 25  # a sound CoOp run loses 20 on the novel classes of sever
 
 
 def warnings_of(board: Board) -> list[str]:
-    zero_shot = {
-        _test_of(run): run.accuracy for row in board.rows if row.method == "zsclip" for run in row.done
-    }
+    zero_shot = {_test_of(run): run.accuracy for row in board.rows if row.method == "zsclip" for run in row.done}
     found = []
     for row in board.rows:
         found += _absent_seeds(board, row)
@@ -61,7 +59,6 @@ def _collapsed(row: Row, zero_shot: dict[tuple[object, ...], float]) -> list[str
         f"{names.dataset_title(run.identity.dataset)} {cell_of(run)[1]} seed {run.identity.seed} "
         f"({run.accuracy:.1f} against {zero_shot[_test_of(run)]:.1f})"
         for run in row.done
-        if zero_shot.get(_test_of(run), 0) - run.accuracy
-        > (FAR_BELOW_UNSEEN if run.is_evaluation else FAR_BELOW)
+        if zero_shot.get(_test_of(run), 0) - run.accuracy > (FAR_BELOW_UNSEEN if run.is_evaluation else FAR_BELOW)
     ]
     return [f"{row.label} is far below zero-shot CLIP on {some(low, 6)}."] if low else []

@@ -56,9 +56,7 @@ def looks() -> Iterator[Look]:
         yield {"color": colour, "marker": marker}
 
 
-def panels(
-    titles: Iterable[str], height: float = 1.6, columns: int = 4, **shared: Any
-) -> tuple[Figure, list[Axes]]:
+def panels(titles: Iterable[str], height: float = 1.6, columns: int = 4, **shared: Any) -> tuple[Figure, list[Axes]]:
     """A grid with one titled panel each. `height` is that of a row."""
     titles = list(titles)
     columns = min(columns, len(titles))

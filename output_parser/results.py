@@ -113,9 +113,7 @@ def shots_table(series: Sequence[Board], ci95: bool = False) -> Table:
     ]
     title = f"{names.METRICS[metric]} against shots: {first.setting.describe(with_shots=False)}"
     table = _ranked_table(title, [row for board in series for row in board.rows], columns, ci95)
-    table.data = [
-        entry for board in series for entry in long_entries(board, ci95) if entry["metric"] == metric
-    ]
+    table.data = [entry for board in series for entry in long_entries(board, ci95) if entry["metric"] == metric]
     table.notes = _conventions(first, averaged, ci95)
     table.summary = True
     return table
@@ -141,9 +139,7 @@ def _conventions(board: Board, averaged: frozenset[str], ci95: bool) -> list[str
     return notes
 
 
-def _ranked_table(
-    title: str, rows: list[Row], columns: list[tuple[Column, list[Entry]]], ci95: bool
-) -> Table:
+def _ranked_table(title: str, rows: list[Row], columns: list[tuple[Column, list[Entry]]], ci95: bool) -> Table:
     figures = [_ranked_cells(entries, ci95) for _, entries in columns]
     lines = []
     for key, alike in grouped(rows, lambda row: row.key).items():

@@ -51,9 +51,7 @@ def comparison_tables(board: Board, method: str) -> list[Table]:
             for is_average, entry in _pair(board, ours, other, unreadable):
                 (averages if is_average else singles).append(keys | {"label": other.label} | entry)
         for scope, data in (("on average", averages), ("by data set", singles)):
-            tables.append(
-                _table(f"{ours.label} against the others, {scope}: {board.setting.describe()}", data)
-            )
+            tables.append(_table(f"{ours.label} against the others, {scope}: {board.setting.describe()}", data))
         if unreadable:
             tables[-1].warnings.append(f"Not tested by image: {some(list(dict.fromkeys(unreadable)))}.")
     return tables
@@ -92,9 +90,7 @@ def _verdict(entry: dict[str, Any]) -> str:
     return "better" if entry["difference"] > 0 else "worse"
 
 
-def _pair(
-    board: Board, ours: Row, other: Row, unreadable: list[str]
-) -> Iterator[tuple[bool, dict[str, Any]]]:
+def _pair(board: Board, ours: Row, other: Row, unreadable: list[str]) -> Iterator[tuple[bool, dict[str, Any]]]:
     """The tests of two rows, each with whether it is of an average."""
     # Both rows are cut down to the runs that they share, so that every figure below is paired.
     shared = {_place(run) for run in ours.done} & {_place(run) for run in other.done}

@@ -41,9 +41,7 @@ def harmonic(base: Stat, novel: Stat) -> Stat:
     def hm(a: float, b: float) -> float:
         return 2 * a * b / (a + b) if a + b else 0.0
 
-    paired = {
-        seed: hm(value, novel.by_seed[seed]) for seed, value in base.by_seed.items() if seed in novel.by_seed
-    }
+    paired = {seed: hm(value, novel.by_seed[seed]) for seed, value in base.by_seed.items() if seed in novel.by_seed}
     return Stat(hm(base.mean, novel.mean), paired, base.datasets)
 
 

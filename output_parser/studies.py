@@ -21,9 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def write_study(
-    name: str, groups: Mapping[str, Mapping[str, Sequence[Path]]], to: Path, protocol: str
-) -> str:
+def write_study(name: str, groups: Mapping[str, Mapping[str, Sequence[Path]]], to: Path, protocol: str) -> str:
     """Writes `name` .md, .tex, .csv, .pdf and .png into `to`, and returns the table as text.
 
     `groups` is {panel title: {row label: run folders of all data sets and seeds}}, in display order.
@@ -88,9 +86,7 @@ def _write_figure(titled: list[tuple[str, Board]], to: Path, name: str) -> None:
 def _draw(axes: "Axes", board: Board, marks: dict[str, dict[str, Any]]) -> None:
     labels = [printable(row.label) for row in board.rows]
     # A line suits the values of one number, but not variants that have no order.
-    line: dict[str, Any] = (
-        {"linestyle": "-"} if all(re.fullmatch(r"[-+\d.e]+", label) for label in labels) else {}
-    )
+    line: dict[str, Any] = {"linestyle": "-"} if all(re.fullmatch(r"[-+\d.e]+", label) for label in labels) else {}
     for number, (metric, look) in enumerate(marks.items()):
         points = [
             (position + (0 if line else 0.1) * (number - (len(marks) - 1) / 2), stat.mean, stat.std)
@@ -100,8 +96,6 @@ def _draw(axes: "Axes", board: Board, marks: dict[str, dict[str, Any]]) -> None:
         if points:
             x, mean, std = zip(*points, strict=True)
             axes.errorbar(x, mean, std, elinewidth=0.6, **look | line)
-    axes.set_xticks(
-        range(len(labels)), [textwrap.fill(label, 11, break_long_words=False) for label in labels]
-    )
+    axes.set_xticks(range(len(labels)), [textwrap.fill(label, 11, break_long_words=False) for label in labels])
     axes.set_xlim(-0.5, len(labels) - 0.5)
     axes.grid(False, axis="x")

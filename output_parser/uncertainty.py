@@ -97,9 +97,7 @@ def _confidence_table(bins: list[dict[str, Any]]) -> Table:
 def _load_table(ranked: "DataFrame") -> Table:
     shown = _TEST_COLUMNS | {"tower": ("Tower", ""), "block": ("Block", "d")}
     shown |= {rank: (f"Rank {rank}", ".3f") for rank in ranked.columns}
-    note = (
-        "Mean gate of each expert, busiest first. Experts are ranked within a seed, then averaged over seeds."
-    )
+    note = "Mean gate of each expert, busiest first. Experts are ranked within a seed, then averaged over seeds."
     table = listing("Load of the experts", ranked.reset_index().to_dict("records"), shown, [note])
     table.summary = True  # the loads have a CSV file of their own
     return table
@@ -133,9 +131,7 @@ def _write_figure(bins: list[dict[str, Any]], ranked: "DataFrame", to: Path) -> 
         save(figure, to, "uncertainty")
 
 
-def _draw_bins(
-    accuracy: "Axes", update: "Axes", entries: list[dict[str, Any]], colours: Sequence[str]
-) -> None:
+def _draw_bins(accuracy: "Axes", update: "Axes", entries: list[dict[str, Any]], colours: Sequence[str]) -> None:
     centres = [BINS.index(entry["confidence"]) + 0.5 for entry in entries]
     for shift, key, colour in ((-0.2, "accuracy", colours[0]), (0.2, "accuracy_without", colours[1])):
         accuracy.bar([x + shift for x in centres], [entry[key] for entry in entries], 0.4, color=colour)

@@ -13,10 +13,15 @@ from a3b2.errors import UserError
 
 COMMANDS = {
     "run": "run:run",
+    "list": "run:list_everything",
     "table": "tables:table",
     "report": "tables:report",
     "parse": "tables:parse",
+    "study": "study:study",
+    "predict": "predict:predict",
     "data": "data:data",
+    "train": "train:train",
+    "cache": "cache:cache",
 }
 
 

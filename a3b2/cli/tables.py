@@ -26,9 +26,7 @@ _compare = click.option("--compare", metavar="METHOD", help="Add paired tests of
 @click.option("--cost", is_flag=True, help="Add parameters, time, speed and memory.")
 @click.option("--per-seed", is_flag=True, help="Add each run's accuracy, macro-F1 and calibration error.")
 @click.option("--per-class", is_flag=True, help="Add each run's accuracy by class.")
-def table(
-    output: Path, protocol: str | None, format: str, ci95: bool, compare: str | None, **views: bool
-) -> None:
+def table(output: Path, protocol: str | None, format: str, ci95: bool, compare: str | None, **views: bool) -> None:
     """Print the tables of the runs below OUTPUT.
 
     A CSV file holds one kind of table, so there an added table replaces the results.
@@ -40,9 +38,7 @@ def table(
     chosen = [view for view in VIEWS if views[view]]
     additions = len(chosen) + bool(compare)
     if format == "csv" and additions > 1:
-        raise UserError(
-            "CSV takes one of --compare, --published, --cost, --per-seed and --per-class at a time."
-        )
+        raise UserError("CSV takes one of --compare, --published, --cost, --per-seed and --per-class at a time.")
     boards, problems = load_boards(output, protocol)
     results = paper_tables(boards, ci95)
     added = [(view_tables(boards, view), VIEWS[view][1]) for view in chosen]

@@ -1,0 +1,127 @@
+"""The options that `a3b2 run` and `a3b2 study` share, and what both do with a plan."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from a3b2.errors import UserError
+
+if TYPE_CHECKING:
+    from a3b2.runs.protocols import Plan
+    from a3b2.runs.sweep import Summary
+
+
+def words(text: str) -> list[str]:
+    """A comma-separated list. A path that exists may hold commas."""
+    return [text] if Path(text).exists() else [word.strip() for word in text.split(",") if word.strip()]
+
+
+def numbers(text: str, everything: Sequence[int], option: str) -> list[int]:
+    if text.lower() == "all":
+        return list(everything)
+    try:
+        return list(dict.fromkeys(int(word) for word in text.replace(",", " ").split()))
+    except ValueError:
+        raise UserError(f"{option} takes whole numbers such as 1,2,3, or all; not '{text}'.") from None
+
+
+plugin_option = click.option(
+    "--plugin", "plugins", multiple=True, metavar="PATH", help="A trainer file, or a CoOp-family checkout."
+)
+backbone_option = click.option(
+    "--backbone", help="ViT-B/32, ViT-L/14, ARCHITECTURE:TAG, hf-hub:REPOSITORY or a folder."
+)
+weights_option = click.option("--weights", metavar="FILE", help="A local file with the backbone's weights.")
+
+_SWEEP_OPTIONS = (
+    click.option("--protocol", default="base2new", show_default=True, help="base2new, fewshot, xdataset or domaingen."),
+    click.option("--datasets", help="Names, paths to your own images, or all. In a transfer, the targets."),
+    click.option("--seeds", default="1,2,3", show_default=True),
+    click.option("--shots", default="16", show_default=True, help="A list, or all for 1,2,4,8,16."),
+    click.option("--source", help="The data set that a transfer trains on.  [default: imagenet]"),
+    click.option("--split", help="Score test, or val: the whole validation list."),
+    click.option("--eval-sample", type=int, metavar="N", help="Score a fixed, stratified sample."),
+    click.option("--template", help='A prompt such as "a photo of a {}, a type of bird."'),
+    backbone_option,
+    weights_option,
+    click.option("--root", envvar="DATA", default="data", show_default=True, show_envvar=True),
+    click.option("--output", envvar="OUTPUT", default="output", show_default=True, show_envvar=True, type=Path),
+    click.option("--devices", default="", help="GPUs to spread the runs over, such as 0,1,2,3; or cpu."),
+    click.option("--runs-per-device", default=1, type=click.IntRange(1)),
+    click.option("--slurm", is_flag=True, help="Submit the runs as Slurm jobs, and wait for them."),
+    click.option("--slurm-option", multiple=True, metavar="KEY=VALUE", help="Such as partition=gpu or time=600."),
+    click.option("--dry-run", is_flag=True, help="List the runs and what is missing; change nothing."),
+    click.argument("settings", nargs=-1, metavar="[KEY VALUE]..."),
+)
+# Negative values, as in `OPTIM.WARMUP_EPOCH -1`, are not options.
+PASS_PAIRS = {"ignore_unknown_options": True}
+
+
+def sweep_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_SWEEP_OPTIONS):
+        command = option(command)
+    return command
+
+
+def read_pairs(settings: Sequence[str]) -> dict[str, str]:
+    from a3b2.config import pairs
+    from a3b2.errors import unknown
+
+    for word in settings:
+        if word.startswith("--"):
+            known = [name for parameter in click.get_current_context().command.params for name in parameter.opts]
+            raise unknown("option", word.partition("=")[0], known)
+    return pairs(settings)
+
+
+def sweep_arguments(options: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of `sweep_of`."""
+    from a3b2.runs.protocols import ALL_SEEDS, ALL_SHOTS
+
+    passed_on = ("protocol", "source", "split", "eval_sample", "template", "backbone", "weights", "root")
+    return {
+        **{name: options[name] for name in passed_on},
+        "datasets": words(options["datasets"]) if options["datasets"] else None,
+        "seeds": numbers(options["seeds"], ALL_SEEDS, "--seeds"),
+        "shots": numbers(options["shots"], ALL_SHOTS, "--shots"),
+        "settings": read_pairs(options["settings"]),
+        "download": not options["dry_run"],
+    }
+
+
+def carry_out(plan: "Plan", options: dict[str, Any]) -> "Summary | None":
+    """None after a dry run."""
+    from a3b2.config import pairs
+    from a3b2.runs.slurm import run_on_slurm
+    from a3b2.runs.sweep import run_plan
+
+    if options["dry_run"]:
+        _print_plan(plan)
+        return None
+    if options["slurm"]:
+        given = {
+            key: int(value) if value.isdecimal() else value for key, value in pairs(options["slurm_option"]).items()
+        }
+        return run_on_slurm(plan, options["output"], given)
+    return run_plan(plan, words(options["devices"]) if options["devices"] else (), options["runs_per_device"])
+
+
+def _print_plan(plan: "Plan") -> None:
+    from a3b2.runs.state import finished_record
+
+    done = [bool(finished_record(run)) for run in plan.runs]
+    for run, is_done in zip(plan.runs, done, strict=True):
+        click.echo(f"{'done ' if is_done else 'to do'} {run} -> {os.path.relpath(run.folder)}")
+    for reason, count in plan.refused.items():
+        click.echo(f"{count} cannot start: {reason}")
+    finished, pending, blocked = done.count(True), done.count(False), plan.refused.total()
+    click.echo(f"{finished + pending + blocked} runs: {finished} done, {pending} to do, {blocked} cannot start.")
+
+
+def conclude(summary: "Summary") -> None:
+    click.echo(summary, err=True)
+    if summary.failures:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,47 @@
+"""`a3b2 run` and `a3b2 list`."""
+
+from typing import Any
+
+import click
+
+from a3b2.cli import options as shared
+
+
+@click.command(context_settings=shared.PASS_PAIRS)
+@click.option("--methods", default="a3b2", show_default=True, help="Ids or trainer names, or all.")
+@click.option("--config-file", metavar="YAML", help="A recipe in place of the shipped one.")
+@click.option("--stage", default="all", help="train or test: only that half of a protocol.")
+@shared.plugin_option
+@shared.sweep_options
+def run(methods: str, config_file: str | None, stage: str, plugins: tuple[str, ...], **options: Any) -> None:
+    """Train and evaluate methods under a protocol. Finished runs are skipped and interrupted ones resumed."""
+    from a3b2.output_parser import render_runs
+    from a3b2.runs.methods import find_methods
+    from a3b2.runs.sweep import make_plan, sweep_of
+
+    sweep = sweep_of(config_file=config_file, stage=stage, **shared.sweep_arguments(options))
+    plan = make_plan(find_methods(plugins).select(shared.words(methods)), sweep, options["output"])
+    if summary := shared.carry_out(plan, options):
+        if stage != "train" and (summary.counts["done"] or summary.counts["skipped"]):
+            click.echo(render_runs(summary.folders))
+        shared.conclude(summary)
+
+
+@click.command("list")
+@shared.plugin_option
+def list_everything(plugins: tuple[str, ...]) -> None:
+    """List the methods, data sets, protocols and studies."""
+    from tabulate import tabulate
+
+    from a3b2.data import all_datasets
+    from a3b2.runs.methods import find_methods
+    from a3b2.runs.protocols import PROTOCOLS
+    from a3b2.runs.studies import STUDIES
+
+    catalog = find_methods(plugins)
+    click.echo(tabulate([(method.id, method.trainer) for method in catalog.methods], ("method", "trainer")))
+    datasets = [(info.id, info.name, info.template) for info in all_datasets()]
+    click.echo("\n" + tabulate(datasets, ("data set", "class", "template")))
+    click.echo(f"\nprotocols: {', '.join(PROTOCOLS)}\nstudies: {', '.join(STUDIES)}")
+    for error in catalog.broken.values():
+        click.echo(f"\n{error}", err=True)

@@ -1,0 +1,1 @@
+"""Runs unchanged Dassl trainers on this engine. Imported only in a process that loads one."""

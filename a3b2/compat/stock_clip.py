@@ -1,0 +1,134 @@
+"""OpenAI's `clip` package as trainers use it, made of open_clip's parts and given our weights."""
+
+import sys
+from collections import defaultdict
+from typing import Any
+
+import open_clip
+import torch
+from open_clip.tokenizer import SimpleTokenizer
+from torch import Tensor, nn
+
+from a3b2.clip import Backbone
+from a3b2.clip.weights import read_weights
+
+WEIGHTS = "the run's CLIP weights"  # what `_download` gives for a path, and `torch.jit.load` then takes
+DOWNLOAD = {"_MODELS": defaultdict(str), "_download": lambda url, root=None: WEIGHTS}
+_served: list[Backbone] = []
+
+
+def serve(backbone: Backbone) -> None:
+    _served[:] = [backbone]
+
+
+def is_in_use() -> bool:
+    """False if the trainer brought its own fork."""
+    return getattr(sys.modules["clip"], "build_model", None) is build_model
+
+
+class Archive:
+    """Stands in for the TorchScript module, from which trainers take only the tensors."""
+
+    def eval(self) -> "Archive":
+        return self
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return read_weights(_served[0])
+
+
+class _SequenceFirst(nn.Module):
+    """OpenAI's blocks take (tokens, batch, width) and hold their own mask. open_clip's do neither."""
+
+    def __init__(self, blocks: Any, mask: Tensor | None) -> None:
+        super().__init__()
+        self.resblocks, self.layers, self.width = (
+            nn.Sequential(*blocks),
+            len(blocks),
+            len(blocks[0].ln_1.weight),
+        )
+
+        def enter(block: nn.Module, inputs: tuple[Tensor], _: object) -> tuple[tuple[Tensor], dict[str, Any]]:
+            x = inputs[0]
+            return (x.transpose(0, 1),), {"attn_mask": None if mask is None else mask[: len(x), : len(x)].to(x)}
+
+        for block in blocks:
+            block.register_forward_pre_hook(enter, with_kwargs=True)
+            block.register_forward_hook(lambda block, inputs, output: output.transpose(0, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.resblocks(x)
+
+
+class _Visual(nn.Module):
+    def __init__(self, parts: Any, backbone: Backbone) -> None:
+        super().__init__()
+        self.input_resolution, self.output_dim = backbone.image_size, backbone.embed_dim
+        self.conv1, self.ln_pre, self.ln_post, self.proj = (
+            parts.conv1,
+            parts.ln_pre,
+            parts.ln_post,
+            parts.proj,
+        )
+        self.class_embedding, self.positional_embedding = parts.class_embedding, parts.positional_embedding
+        self.transformer = _SequenceFirst(parts.transformer.resblocks, None)
+
+    def forward(self, images: Tensor) -> Tensor:
+        patches = self.conv1(images).flatten(2).permute(2, 0, 1)
+        x = torch.cat([self.class_embedding.expand(1, len(images), -1), patches]) + self.positional_embedding[:, None]
+        return self.ln_post(self.transformer(self.ln_pre(x))[0]) @ self.proj
+
+
+class _CLIP(nn.Module):
+    dtype = torch.float32
+
+    def __init__(self, parts: Any, backbone: Backbone) -> None:
+        super().__init__()
+        self.context_length, self.logit_scale = backbone.context_length, parts.logit_scale
+        self.visual = _Visual(parts.visual, backbone)
+        self.token_embedding, self.positional_embedding = parts.token_embedding, parts.positional_embedding
+        self.transformer = _SequenceFirst(parts.transformer.resblocks, parts.attn_mask)
+        self.ln_final, self.text_projection = parts.ln_final, parts.text_projection
+
+    def encode_image(self, images: Tensor) -> Tensor:
+        return self.visual(images)
+
+    def encode_text(self, ids: Tensor) -> Tensor:
+        x = self.transformer((self.token_embedding(ids) + self.positional_embedding).transpose(0, 1))
+        return self.ln_final(x[ids.argmax(1), torch.arange(len(ids))]) @ self.text_projection
+
+
+def open_clip_model(backbone: Backbone, state: dict[str, Tensor]) -> Any:
+    def tower(shape: Any, prefix: str) -> dict[str, Any]:
+        hidden = len(state[f"{prefix}transformer.resblocks.0.mlp.c_fc.bias"])
+        return {"layers": shape.depth, "width": shape.width, "mlp_ratio": (hidden + 0.5) / shape.width}
+
+    image = {"head_width": backbone.image.width // backbone.image.heads, **tower(backbone.image, "visual.")}
+    image |= {"patch_size": backbone.patch_size, "image_size": backbone.image_size}
+    text = {
+        "heads": backbone.text.heads,
+        "context_length": backbone.context_length,
+        **tower(backbone.text, ""),
+    }
+    model = open_clip.CLIP(backbone.embed_dim, image, text, quick_gelu=backbone.quick_gelu)
+    model.load_state_dict({name: state[name] for name in model.state_dict()})
+    return model.eval()
+
+
+def build_model(state: dict[str, Tensor]) -> nn.Module:
+    return _CLIP(open_clip_model(_served[0], state), _served[0]).eval()
+
+
+def tokenize(texts: str | list[str], context_length: int = 77, truncate: bool = False) -> Tensor:
+    ids = open_clip.tokenize(texts, context_length + (not truncate))
+    if ids[:, context_length:].any():
+        raise RuntimeError(f"A prompt has more than {context_length} tokens: {texts}")
+    return ids[:, :context_length]
+
+
+_FUNCTIONS = {"build_model": build_model, "tokenize": tokenize}
+MODULES: dict[str, dict[str, Any]] = {
+    "clip": _FUNCTIONS,
+    "clip.clip": _FUNCTIONS,
+    "clip.model": {"build_model": build_model, "convert_weights": lambda model: None},  # it stays in fp32
+    "clip.simple_tokenizer": {"SimpleTokenizer": SimpleTokenizer},
+}

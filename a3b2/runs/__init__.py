@@ -1,0 +1,1 @@
+"""From what a user asks for to finished runs: methods, recipes, identities, protocols and sweeps."""

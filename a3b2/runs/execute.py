@@ -1,0 +1,170 @@
+"""Carrying out runs in this process."""
+
+import contextlib
+import io
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, TextIO
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from a3b2 import records
+from a3b2.config import flatten
+from a3b2.data import check_files
+from a3b2.engine import ClipTrainer, TrainerX, hardware
+from a3b2.engine.checkpoint import Origin, find_checkpoint, read_header, tensors_digest
+from a3b2.errors import UserError
+from a3b2.files import digest, write_atomically
+from a3b2.records import Cost, Digests, Record, Start
+from a3b2.runs import state
+from a3b2.runs.environment import environment
+from a3b2.runs.run import Run
+
+_OUT_OF_MEMORY = (
+    "Out of memory. Lower DATALOADER.TEST.BATCH_SIZE, which changes no result, or DATALOADER.TRAIN_X.BATCH_SIZE."
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["done", "skipped", "failed"]
+    detail: str  # the accuracy, or the cause of a failure
+
+
+def attempt(run: Run, need_checkpoint: bool = False) -> Outcome:
+    """Like `execute`, for a sweep: a failure is reported, not raised."""
+    try:
+        record, fresh = execute(run, need_checkpoint)
+    except (UserError, OSError) as error:
+        return Outcome("failed", str(error))
+    except Exception:
+        return Outcome("failed", traceback.format_exc())
+    return Outcome("done" if fresh else "skipped", f"{record.scores.accuracy:.2f}%" if record else "")
+
+
+def execute(run: Run, need_checkpoint: bool = False, echo: bool = False) -> tuple[Record | None, bool]:
+    """Finishes a run, from wherever it stopped. Returns its record, and whether any work was left."""
+
+    def finished() -> Record | None:
+        return None if need_checkpoint and not state.has_checkpoint(run) else state.finished_record(run)
+
+    if record := finished():
+        return record, False
+    with _locked(run):
+        if record := finished():
+            return record, False
+        start = state.claim(run)
+        try:
+            with (run.folder / state.LOG_FILE).open("a", buffering=1, encoding="utf-8") as log:
+                with contextlib.redirect_stdout(_Tee(log, sys.stdout) if echo else log):
+                    return _work(run, start), True
+        except Exception as error:
+            with contextlib.suppress(OSError):
+                cause = str(error) if isinstance(error, UserError) else traceback.format_exc()
+                (run.folder / records.ERROR_FILE).write_text(cause, encoding="utf-8")
+            if hardware.is_out_of_memory(error):
+                raise UserError(_OUT_OF_MEMORY) from None
+            raise
+
+
+def build_trainer(run: Run, precision: str = "") -> TrainerX:
+    cfg = run.cfg.clone()
+    cfg.OUTPUT_DIR = str(run.folder)
+    if precision and not run.method.foreign:
+        cfg.PRECISION = precision
+    cfg.freeze()
+    print(f"** Config **\n{cfg}")
+    trainer = run.method.load()(cfg)
+    trainer.origin = Origin(run.identity, run.tags, run.digest)
+    trainer.saved_config = run.config | flatten(run.cfg.MODEL.BACKBONE, "MODEL.BACKBONE.")  # local weights by path
+    data = trainer.dm.dataset
+    if data.info.own:  # the split may be one that we made, and the user's folder is never written to
+        write_atomically(run.folder / "split.json", data.split.to_json().encode())
+    check_files(data.scored if run.evaluation or not run.trains else [*data.train_x, *data.scored])
+    print(f"{trainer.num_classes} classes, such as {trainer.dm.task.prompts()[0]!r}")
+    return trainer
+
+
+def _work(run: Run, start: Start) -> Record | None:
+    device = hardware.pick_device(run.cfg)
+    hardware.reset_peak_memory(device)
+    trainer = build_trainer(run, start.precision)
+    cached_before = trainer.clip.cached_images if isinstance(trainer, ClipTrainer) else 0
+    training = run.digest
+    with contextlib.closing(trainer.monitor):
+        if not run.evaluation:
+            trainer.train()
+            if run.cfg.TEST.NO_TEST:
+                return None
+            checkpoint = tensors_digest(trainer.trainable())
+        else:
+            checkpoint = ""
+            if run.trains:
+                assert run.model is not None
+                path = find_checkpoint(run.model, run.epoch)
+                trainer.load_checkpoint(path)
+                checkpoint = state.model_digest(run)
+                origin = read_header(path).origin if path.suffix == ".safetensors" else None
+                training = origin.training if origin else training
+            trainer.test()
+    test_seconds = time.perf_counter() - trainer.evaluator.started
+
+    data = trainer.dm.dataset
+    record = Record(
+        **msgspec.structs.asdict(start),
+        display_name=run.display_name,
+        footnotes=run.footnotes,
+        official_split=data.official_split,
+        scores=trainer.evaluator.scores(run.cfg.TEST.SPLIT),
+        digests=Digests(
+            weights=trainer.backbone.weights_digest(),
+            split=data.split_digest,
+            shots="" if run.evaluation else digest([item.key for item in data.train_x]),
+            scored=digest([item.key for item in data.scored]),
+            checkpoint=checkpoint,
+            training=training,
+        ),
+        cost=Cost(
+            trainable=sum(tensor.numel() for tensor in trainer.trainable().values() if tensor.requires_grad),
+            train_seconds=trainer.history.seconds,
+            train_images=trainer.history.images,
+            test_seconds=test_seconds,
+            peak_memory=hardware.peak_memory(device),
+            cached_images=trainer.clip.cached_images - cached_before if isinstance(trainer, ClipTrainer) else 0,
+        ),
+        curves=trainer.history.curves,
+        environment=environment(device),
+        config=run.config,
+    )
+    records.write_record(run.folder, record, trainer.evaluator.predictions())
+    return record
+
+
+@contextlib.contextmanager
+def _locked(run: Run) -> Iterator[None]:
+    run.folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(run.folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        print(f"Waiting for another process that is working on {run.folder}", file=sys.stderr)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class _Tee(io.TextIOBase):
+    def __init__(self, *streams: TextIO) -> None:
+        self._streams = streams
+
+    def write(self, text: str) -> int:
+        for stream in self._streams:
+            stream.write(text)
+            stream.flush()
+        return len(text)

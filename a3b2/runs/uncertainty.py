@@ -1,0 +1,56 @@
+"""Scoring trained runs with and without their image adapters."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+
+import pandas as pd
+import torch
+from tqdm import tqdm
+
+from a3b2.config import require
+from a3b2.records import read_record
+from a3b2.runs.execute import build_trainer
+from a3b2.runs.run import Run
+
+
+def measure(runs: Sequence[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each scored image, and one for each expert of each adapter."""
+    images, loads = zip(*(_measure(run) for run in tqdm(runs, "analysis", leave=False, disable=None)), strict=True)
+    return pd.concat(images, ignore_index=True), pd.concat(loads, ignore_index=True)
+
+
+@torch.no_grad()
+def _measure(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
+    with contextlib.redirect_stdout(io.StringIO()):
+        trainer = build_trainer(run, read_record(run.folder).precision)
+        trainer.load_model(run.model or run.folder)
+    model = trainer.model
+    model.activity = []
+    text = model.text_features()
+    loads = [(adapter, 1) for adapter in model.activity]
+    batches = []
+    for batch in trainer.test_loader:
+        images, labels = trainer.parse_batch_test(batch)
+        model.activity = []
+        adapted = model.logits(model.image_features(images), text)
+        require(model.activity, "The uncertainty study needs image adapters.")
+        without = model.logits(model.clip.image_features(images), text)
+        columns = {
+            "confidence": adapted.softmax(1).amax(1),
+            "correct": adapted.argmax(1) == labels,
+            "correct_without": without.argmax(1) == labels,
+            "update": torch.stack([adapter.update for adapter in model.activity]).mean(0),
+        }
+        batches.append(pd.DataFrame({name: column.cpu().numpy() for name, column in columns.items()}))
+        loads += [(adapter, len(labels) / len(trainer.test_loader.dataset)) for adapter in model.activity]
+
+    rows = [
+        (adapter.tower, adapter.block, expert, share * load)
+        for adapter, share in loads
+        for expert, load in enumerate(adapter.load.tolist(), 1)
+    ]
+    keys = ["tower", "block", "expert"]
+    experts = pd.DataFrame(rows, columns=[*keys, "load"]).groupby(keys, as_index=False).sum()
+    place = {name: getattr(run.identity, name) for name in ("dataset", "classes", "seed")}
+    return pd.concat(batches).assign(**place), experts.assign(**place)
