@@ -82,7 +82,8 @@ class A3B2Model(Classifier):
         return update
 
     def losses(self, images: Tensor, labels: Tensor) -> Losses:
-        self.activity = activity = []
+        activity: list[Activity] = []
+        self.activity = activity
         logits = self(images)
         self.activity = None
         loads = torch.stack([adapter.load for adapter in activity])

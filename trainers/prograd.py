@@ -66,6 +66,6 @@ class ProGrad(ClipTrainer):
         ctx = self.model.ctx
         (general,) = torch.autograd.grad(self.scaler.scale(terms["distill"][1]), ctx, retain_graph=True)
         (gradient,) = torch.autograd.grad(self.scaler.scale(loss), ctx)
-        direction = F.normalize(general, dim=(0, 1))
+        direction = F.normalize(general.flatten(), dim=0).view_as(general)
         conflict = (gradient * direction).sum().clamp(max=0)
         ctx.grad = gradient - self.model.options.LAMBDA * conflict * direction

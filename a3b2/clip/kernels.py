@@ -47,7 +47,7 @@ class _PackedProduct(torch.autograd.Function):
         return layer(x)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return ctx.layer.transposed(gradient), None
 
 

@@ -22,9 +22,8 @@ from a3b2.clip.backbone import Backbone, TowerShape
 from a3b2.clip.block import Block, layer_norm
 from a3b2.clip.kernels import Linear
 from a3b2.clip.layout import Layout
-from a3b2.clip.tokenizer import tokenize
+from a3b2.clip.tokenizer import tokenize_within
 from a3b2.clip.tokens import ImageTokens, TextTokens, Tokens
-from a3b2.errors import UserError
 
 T = TypeVar("T", bound=Tokens)
 AnyTower = TypeVar("AnyTower", bound="Tower")
@@ -159,13 +158,7 @@ class TextTower(Tower[TextTokens]):
 
     def embed(self, prompts: Sequence[str | Sequence[int]]) -> TextTokens:
         """Token embeddings of prompts given as text or as ids. Positions are added after any edit."""
-        ids = [tokenize(prompt) if isinstance(prompt, str) else list(prompt) for prompt in prompts]
-        for prompt, tokens in zip(prompts, ids, strict=True):
-            if len(tokens) > self.backbone.context_length:
-                raise UserError(
-                    f"The prompt {prompt!r} has {len(tokens)} tokens and the text tower takes "
-                    f"{self.backbone.context_length}. Shorten the class name or the context."
-                )
+        ids = tokenize_within(prompts, self.backbone.context_length)
         prefix = list(os.path.commonprefix([tokens[:-1] for tokens in ids]))
         x = self.embeddings(prefix + [token for tokens in ids for token in tokens[len(prefix) :]])
         return TextTokens(x[None], Layout(len(prefix), tuple(map(len, ids)), x.device))

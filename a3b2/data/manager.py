@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset, default_collate
 from yacs.config import CfgNode
 
 from a3b2.clip import Backbone
-from a3b2.data import DatasetBase, Datum, load_dataset, read_image
+from a3b2.data import Datum, LoadedDataset, load_dataset, read_image
 from a3b2.data.transforms import build_transform
 from a3b2.errors import UserError
 from a3b2.files import digest
@@ -115,7 +115,7 @@ class DataManager:
         backbone: Backbone,
         device: torch.device,
         task: Task,
-        dataset: DatasetBase | None = None,
+        dataset: LoadedDataset | None = None,
     ) -> None:
         self.task = task
         self.dataset: Any = dataset or _ClassesOnly(task)

@@ -59,9 +59,11 @@ def execute(run: Run, need_checkpoint: bool = False, echo: bool = False) -> tupl
             return record, False
         start = state.claim(run)
         try:
-            with (run.folder / state.LOG_FILE).open("a", buffering=1, encoding="utf-8") as log:
-                with contextlib.redirect_stdout(_Tee(log, sys.stdout) if echo else log):
-                    return _work(run, start), True
+            with (
+                (run.folder / state.LOG_FILE).open("a", buffering=1, encoding="utf-8") as log,
+                contextlib.redirect_stdout(_Tee(log, sys.stdout) if echo else log),
+            ):
+                return _work(run, start), True
         except Exception as error:
             with contextlib.suppress(OSError):
                 cause = str(error) if isinstance(error, UserError) else traceback.format_exc()
@@ -83,7 +85,7 @@ def build_trainer(run: Run, precision: str = "") -> TrainerX:
     trainer.saved_config = run.config | flatten(run.cfg.MODEL.BACKBONE, "MODEL.BACKBONE.")  # local weights by path
     data = trainer.dm.dataset
     if data.info.own:  # the split may be one that we made, and the user's folder is never written to
-        write_atomically(run.folder / "split.json", data.split.to_json().encode())
+        write_atomically(run.folder / "split.json", data.split.to_json())
     check_files(data.scored if run.evaluation or not run.trains else [*data.train_x, *data.scored])
     print(f"{trainer.num_classes} classes, such as {trainer.dm.task.prompts()[0]!r}")
     return trainer

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from a3b2.clip.tokenizer import tokenize_within
 from a3b2.config import flatten, require, require_choice
-from a3b2.data import DatasetInfo, LoadedDataset, all_datasets, ensure_dataset, find_dataset, load_dataset
+from a3b2.data import DatasetInfo, LoadedDataset, all_datasets, check_files, ensure_dataset, find_dataset, load_dataset
 from a3b2.errors import UserError
 from a3b2.runs.configure import Request, method_defaults
 from a3b2.runs.methods import Method
@@ -143,7 +144,9 @@ class _Loaded:
             try:
                 if self._sweep.download:
                     ensure_dataset(info, run.cfg.DATASET.ROOT)
-                self._datasets[key] = load_dataset(run.cfg)
+                self._datasets[key] = dataset = load_dataset(run.cfg)
+                check_files(dataset.scored)
+                tokenize_within(dataset.classnames, run.backbone.context_length)
             except UserError as error:
                 self._datasets[key] = error
         found = self._datasets[key]

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from yacs.config import CfgNode
 
+from a3b2.clip import Backbone
 from a3b2.config import flatten, require
 from a3b2.data import LoadedDataset, load_dataset
 from a3b2.records import Identity
@@ -20,6 +21,7 @@ from a3b2.runs.settings import SCORING_KEYS, effective, portable, settings_diges
 class Run:
     method: Method
     cfg: CfgNode
+    backbone: Backbone
     placement: Identity  # with an empty variant: see `identity`
     tags: list[str]  # how training departs from the shipped recipe
     scoring_tags: list[str]  # how scoring departs from the whole official test split
@@ -62,12 +64,16 @@ def describe(request: Request, evaluation: bool = False) -> Run:
     config = portable(cfg, backbone, request.dataset.name)
     origin = request.trained.origin if request.trained else None
     tags = list(origin.tags) if origin else [] if recipe.shipped else [f"recipe={recipe.name}"]
-    inputs = {"method": method.id, **({"plug-in code": method.code_digest()[:12]} if method.label else {})}
+    inputs = {"method": method.id, "stage": "evaluation" if evaluation else "training"}
+    if method.label:
+        inputs["plug-in code"] = method.code_digest()[:12]
     inferred = ["The recipe is inferred, not released by the method's authors."] * (recipe.origin == "inferred")
-    scoring = [key for key in SCORING_KEYS if config[key] != flatten(method_defaults(method))[key]]
+    defaults = flatten(method_defaults(method))
+    scoring = [key for key in SCORING_KEYS if config[key] != defaults[key]]
     return Run(
         method=method,
         cfg=cfg,
+        backbone=backbone,
         placement=Identity(
             protocol=request.protocol,
             method=method.id,
@@ -84,7 +90,7 @@ def describe(request: Request, evaluation: bool = False) -> Run:
         scoring_tags=tags_for(scoring, config),
         config=config,
         settings=effective(config) | inputs,
-        defaults=flatten(method_defaults(method)),
+        defaults=defaults,
         display_name=method.id if method.label else trainer.display_name or method.trainer,
         footnotes=[*trainer.footnotes, *recipe.footnotes, *inferred] if trainer.trains else [],
         trains=trainer.trains,

@@ -54,7 +54,8 @@ def effective(config: Mapping[str, Any]) -> dict[str, Any]:
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
     """A key that did not exist when a run was stored counts as having been at its default."""
     was = {**defaults, **stored}
-    return [f"{key} was {was.get(key)!r}, is {value!r}" for key, value in wanted.items() if was.get(key) != value]
+    now = {key: None for key in stored if key.islower()} | dict(wanted)  # inputs, unlike config keys, are never retired
+    return [f"{key} was {was.get(key)!r}, is {value!r}" for key, value in now.items() if was.get(key) != value]
 
 
 def settings_digest(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:

@@ -98,6 +98,7 @@ def single_run(
     if trains:
         run.tags += _departures(run, header, path, load_epoch)
     run.model, run.epoch = path, load_epoch
+    run.settings.update(tag.split("=") for tag in run.tags if tag.startswith("epoch="))
     if "OUTPUT_DIR" in given:
         run.folder = Path(asked.OUTPUT_DIR).expanduser().absolute()
     else:

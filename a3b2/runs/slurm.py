@@ -54,7 +54,7 @@ def run_on_slurm(plan: Plan, output: Path, options: Mapping[str, Any]) -> Summar
                 continue
             for run, record in zip(chain.runs, records, strict=True):
                 report(run, Outcome("skipped", f"{record.scores.accuracy:.2f}%"))
-        chain_of = {}
+        chain_of: dict[Any, Chain] = {}
         for start in range(0, len(pending), _ARRAY_SIZE):
             chains = pending[start : start + _ARRAY_SIZE]
             try:

@@ -1,13 +1,14 @@
 """What a run's folder already holds, and whether it can be trusted."""
 
-import shutil
 from pathlib import Path
 
 from a3b2 import records
 from a3b2.clip.backbone import file_digest
+from a3b2.config import require
 from a3b2.engine.checkpoint import MODEL_FILE, RESUME_FILE, find_checkpoint, read_checkpoint, read_header
 from a3b2.engine.hardware import pick_device, pick_precision
 from a3b2.errors import UserError, some
+from a3b2.files import write_atomically
 from a3b2.records import RESULT_FILE, START_FILE, DamagedFile, Record, Start
 from a3b2.runs.run import Run
 from a3b2.runs.settings import differences
@@ -33,8 +34,9 @@ def stored_start(run: Run, folder: Path) -> Start | None:
                     f"{folder} holds a run with other settings: {some(changed, 10)}. Choose another folder."
                 )
             return stored
-    if (folder / LOG_FILE).exists() and not (folder / START_FILE).exists():
-        raise UserError(f"{folder} holds the log of a run that a3b2 did not make. Choose another folder.")
+    others = [name for name in (LOG_FILE, MODEL_FILE, RESUME_FILE, RESULT_FILE) if (folder / name).exists()]
+    if others and not (folder / START_FILE).exists():
+        raise UserError(f"{folder} holds a {others[0]} that is not from this run. Choose another folder.")
     return None
 
 
@@ -51,7 +53,7 @@ def finished_record(run: Run) -> Record | None:
         # Weights may have been deleted to save space. That loses no result.
         model = run.folder / MODEL_FILE
         return record if not model.exists() or read_header(model).digest == record.digests.checkpoint else None
-    except (DamagedFile, FileNotFoundError):
+    except (UserError, FileNotFoundError):
         return None
 
 
@@ -78,13 +80,12 @@ def claim(run: Run) -> Start:
     if stored is None:  # nothing says which settings any state here was trained with
         for name in (MODEL_FILE, RESUME_FILE):
             (run.folder / name).unlink(missing_ok=True)
-    elsewhere = Path(run.cfg.RESUME)
-    if run.cfg.RESUME and stored is None and elsewhere.resolve() != run.folder.resolve():
+    inherited = []
+    if run.cfg.RESUME and stored is None:
+        elsewhere = Path(run.cfg.RESUME)
         stored = stored_start(run, elsewhere)
-        found = [elsewhere / name for name in (MODEL_FILE, RESUME_FILE) if stored and (elsewhere / name).exists()]
-        if not found:
-            raise UserError(f"{elsewhere} holds no run to resume.")
-        shutil.copy(found[0], run.folder)
+        inherited = [elsewhere / name for name in (MODEL_FILE, RESUME_FILE) if stored and (elsewhere / name).exists()]
+        require(inherited or elsewhere.resolve() == run.folder.resolve(), f"{elsewhere} holds no run to resume.")
 
     device = pick_device(run.cfg)
     if run.method.foreign:
@@ -93,6 +94,8 @@ def claim(run: Run) -> Start:
         precision = stored.precision if stored else pick_precision(run.cfg.PRECISION, device)
     start = Start(identity=run.identity, settings=run.settings, precision=precision)
     records.write_start(run.folder, start)
+    for path in inherited:
+        write_atomically(run.folder / path.name, path.read_bytes())
     for leftover in (*run.folder.glob(".*.partial"), run.folder / records.ERROR_FILE):
         leftover.unlink(missing_ok=True)
     return start

@@ -7,7 +7,7 @@ from typing import Any
 
 from a3b2.config import CONFIGS, flatten, read_yaml, require, require_choice
 from a3b2.runs.methods import find_methods
-from a3b2.runs.protocols import Plan, Sweep
+from a3b2.runs.protocols import Chain, Plan, Sweep
 from a3b2.runs.sweep import make_plan
 
 STUDIES = sorted(path.stem for path in (CONFIGS / "studies").glob("*.yaml"))
@@ -47,7 +47,8 @@ def plan_study(study: Study, sweep: Sweep, output: Path) -> tuple[Plan, dict[str
     clashes = {key.upper() for key in sweep.overrides} & {key.upper() for v in variants for key in v.settings}
     require(not clashes, f"This study varies {', '.join(sorted(clashes))} itself.")
     methods = [catalog.find(variant.method) for variant in variants]
-    chains, folders = {}, {title: dict.fromkeys(rows, list[Path]()) for title, rows in study.panels.items()}
+    chains: dict[Path, Chain] = {}
+    folders: dict[str, dict[str, list[Path]]] = {title: {} for title in study.panels}
     for title, rows in study.panels.items():
         for label, variant in rows.items():
             varied = dataclasses.replace(sweep, overrides={**sweep.overrides, **variant.settings})

@@ -15,6 +15,7 @@ import torch
 from tqdm import tqdm
 
 from a3b2.config import require
+from a3b2.engine.hardware import pick_device
 from a3b2.errors import UserError
 from a3b2.records import RESULT_FILE
 from a3b2.runs.execute import Outcome, attempt
@@ -157,6 +158,8 @@ def run_plan(plan: Plan, devices: Sequence[str] = (), runs_per_device: int = 1) 
             f"There is no device '{device}'. Choose from: {', '.join(['cpu', *gpus])}.",
         )
     slots = list(devices or (gpus[:1] or ["cpu"]) * (runs_per_device > 1)) * runs_per_device
+    if not slots:
+        pick_device(plan.runs[0].cfg)
     with Progress(plan) as report, contextlib.ExitStack() as stack:
         if not slots:
             worker = stack.enter_context(contextlib.closing(Worker()))

@@ -28,7 +28,7 @@ def _measure(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
     model = trainer.model
     model.activity = []
     text = model.text_features()
-    loads = [(adapter, 1) for adapter in model.activity]
+    loads = [(adapter, 1.0) for adapter in model.activity]
     batches = []
     for batch in trainer.test_loader:
         images, labels = trainer.parse_batch_test(batch)

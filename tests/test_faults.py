@@ -1,0 +1,150 @@
+"""Kills, full disks and damaged files cost no finished result and give no wrong one."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from a3b2.engine import TrainerX, hardware
+from a3b2.records import read_record
+from tests.killer import KILLS, POINTS
+from tests.lab import REPO, assert_equal_outputs
+
+
+def test_a_sweep_killed_30_times_ends_as_a_clean_one(lab):
+    arguments = (
+        *("run", "--backbone", lab.backbone, "--methods", "a3b2,promptsrc,prograd,mma", "--datasets", "dtd"),
+        *("--shots", 3, "--seeds", "0,1,2,3", "OPTIM.MAX_EPOCH", 3, "TRAINER.PROMPTSRC.GPA_MEAN", 2, "DEVICE", "cpu"),
+    )
+    output = lab.process(sys.executable, "-m", "tests.killer", *arguments, cwd=REPO, OMP_NUM_THREADS="1")
+    assert output.count("killed in") == KILLS
+    assert all(f"killed in {point}" in output for point in POINTS)
+    lab.elsewhere().process(sys.executable, "-m", "a3b2", *arguments, cwd=REPO, OMP_NUM_THREADS="1")
+    assert_equal_outputs(lab.output, lab.elsewhere().output)
+    assert not [path for path in lab.output.rglob("*") if path.suffix in (".partial", ".pt")]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_script_stopped_by_a_signal_is_finished_by_the_same_command(lab, number):
+    arguments = ("dtd", "1", "--backbone", str(lab.backbone), "--shots", "2", "OPTIM.MAX_EPOCH", "40", "DEVICE", "cpu")
+    script = subprocess.Popen(
+        ["bash", REPO / "scripts/a3b2/base2new_train.sh", *arguments],
+        env={**os.environ, **lab.environment},
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),  # ignored in background jobs
+    )
+    while not any(lab.output.rglob("resume.pt")) and script.poll() is None:
+        time.sleep(0.01)
+    script.send_signal(number)
+    assert "Traceback" not in script.communicate()[1]
+    assert script.returncode != 0
+    for each in (lab, lab.elsewhere()):
+        each.cli("run", "--stage", "train", "--datasets", arguments[0], "--seeds", *arguments[1:])
+    assert "Resuming after epoch" in next(lab.output.rglob("log.txt")).read_text()
+    assert_equal_outputs(lab.output, lab.elsewhere().output)
+
+
+def interrupt(lab, monkeypatch, **options):
+    def stop_in_second_epoch(trainer):
+        if trainer.epoch == 1:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(TrainerX, "before_epoch", stop_in_second_epoch)
+        lab.run(**options)
+
+
+def test_precision_is_fixed_when_a_run_starts(lab, monkeypatch):
+    monkeypatch.setattr(torch_cpu := hardware.torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    interrupt(lab, monkeypatch, settings={"DEVICE": "cpu"})
+    monkeypatch.setattr(torch_cpu, "_is_avx512_bf16_supported", lambda: True)
+    assert read_record(lab.run(settings={"DEVICE": "cpu"})[0]).precision == "fp32"
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) * 3 // 4] ^= 0x40
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize(("name", "damage"), [("resume.pt", cut), ("resume.pt", flip), ("run.json", cut)])
+def test_damage_to_an_unfinished_run(lab, monkeypatch, name, damage):
+    interrupt(lab, monkeypatch)
+    damage(next(lab.output.rglob(name)))
+    lab.run()
+    lab.elsewhere().run()
+    assert_equal_outputs(lab.output, lab.elsewhere().output)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        *((name, cut) for name in ("result.json", "run.json", "predictions.npz", "model.safetensors")),
+        ("model.safetensors", flip),
+        ("model.safetensors", os.unlink),
+    ],
+)
+def test_damage_to_a_finished_run_whose_evaluation_is_pending(lab, name, damage):
+    lab.sweep("--stage", "train")
+    damage(next(lab.output.rglob(name)))
+    lab.sweep("--stage", "test")
+    lab.elsewhere().run()
+    assert_equal_outputs(lab.output, lab.elsewhere().output)
+
+
+def test_deleting_weights_to_save_space_costs_no_result(lab):
+    (lab.run()[0] / "model.safetensors").unlink()
+    assert "0 done, 2 skipped" in lab.sweep()
+
+
+@pytest.mark.parametrize("writes", range(7))
+def test_a_full_disk(lab, monkeypatch, writes):
+    finished = lab.run(seeds=2)
+    before = [(folder / "result.json").read_bytes() for folder in finished]
+    left = iter(range(writes))
+
+    def fsync(descriptor):
+        if next(left, None) is None:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        output = lab.sweep("--seeds", "1,2", status=1)
+    assert "No space left on device" in output
+    assert "Traceback" not in output
+    assert [(folder / "result.json").read_bytes() for folder in finished] == before
+    lab.run()
+    lab.elsewhere().run(seeds=[1, 2])
+    assert_equal_outputs(lab.output, lab.elsewhere().output)
+
+
+def test_finished_runs_need_no_writing_and_an_unusable_output_folder_is_one_message(lab):
+    lab.run()
+    stamps = {path: path.stat().st_mtime_ns for path in lab.output.rglob("*")}
+    lab.run()
+    assert stamps == {path: path.stat().st_mtime_ns for path in lab.output.rglob("*")}
+    output = lab.sweep("--output", next(lab.output.rglob("log.txt")) / "below_a_file", status=1)
+    assert "Not a directory" in output
+    assert "Traceback" not in output
+
+
+def test_with_the_weights_cached_no_connection_is_made(lab, monkeypatch):
+    import socket
+
+    from a3b2.clip import find_backbone
+
+    find_backbone("ViT-B/16").weights_file()
+    attempts = []
+    monkeypatch.setattr(socket.socket, "connect", lambda *args: attempts.append(args))
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *args, **kwargs: attempts.append(args))
+    lab.cli("run", "--methods", "zsclip", "--datasets", "digits", "--seeds", 1, "--eval-sample", 5)
+    assert attempts == []

@@ -1,0 +1,129 @@
+"""CoOp's command line."""
+
+import pytest
+import torch
+
+import a3b2
+from a3b2.records import read_record
+from tests.lab import REPO, assert_equal_runs
+
+COOP_YAML = """
+DATALOADER:
+  TRAIN_X:
+    BATCH_SIZE: 32
+  NUM_WORKERS: 0
+INPUT:
+  SIZE: (32, 32)
+  INTERPOLATION: "bicubic"
+  PIXEL_MEAN: [0.48145466, 0.4578275, 0.40821073]
+  TRANSFORMS: ["random_resized_crop", "random_flip", "normalize"]
+OPTIM:
+  NAME: "sgd"
+  MAX_EPOCH: 2
+  WARMUP_CONS_LR: 1e-5
+TRAINER:
+  COOP:
+    CTX_INIT: "a photo of a"
+    PREC: "fp32"
+"""
+BASE = ("DATASET.NUM_SHOTS", 2, "DATASET.SUBSAMPLE_CLASSES", "base", "OPTIM.MAX_EPOCH", 2)
+NEW = ("--eval-only", "DATASET.SUBSAMPLE_CLASSES", "new")
+
+
+def test_it_makes_the_runs_that_a_sweep_makes(lab):
+    trained, novel = lab.elsewhere().run(seeds=0, settings={"TRAINER.A3B2.SCALE": 0.5})
+    own = lab.output / trained.relative_to(lab.elsewhere().output)
+    assert "* accuracy: " in lab.train("--trainer", "A3B2", "--seed", 0, *BASE, "TRAINER.A3B2.SCALE", 0.5)
+    lab.train("--trainer", "A3B2", "--model-dir", own, *NEW)  # the seed and the scale come from the checkpoint
+    for folder in (trained, novel):
+        assert_equal_runs(folder, lab.output / folder.relative_to(lab.elsewhere().output))
+    assert "2 skipped" in lab.sweep("--seeds", 0, "TRAINER.A3B2.SCALE", 0.5)
+
+
+def test_a_yaml_file_in_coops_style_and_its_flags_work(lab, tmp_path):
+    (tmp_path / "vit_b16_ctxv1.yaml").write_text(COOP_YAML)
+    flags = ("--trainer", "CoOp", "--config-file", tmp_path / "vit_b16_ctxv1.yaml", "--root", lab.root, "--seed", 1)
+    lab.train(
+        *flags,
+        "--transforms",
+        "random_flip",
+        "normalize",
+        "--output-dir",
+        lab.output / "a",
+        "TRAINER.COOP.N_CTX",
+        4,
+        *BASE,
+    )
+    lab.train(*flags, "--output-dir", lab.output / "b", "--model-dir", lab.output / "a", "--load-epoch", 2, *NEW)
+    record = read_record(lab.output / "a")
+    assert (record.precision, record.config["INPUT.TRANSFORMS"]) == ("fp32", ["random_flip", "normalize"])
+    assert set(a3b2.table_frame(lab.output).dropna().metric) == {"base", "novel", "hm"}
+
+
+def test_a_folder_made_under_another_config_is_refused_with_the_keys(lab):
+    flags = ("--trainer", "coop", "--output-dir", lab.output, *BASE)
+    lab.train(*flags)
+    before = (lab.output / "result.json").read_bytes()
+    assert "Already finished" in lab.train(*flags)
+    assert "OPTIM.LR was 0.002, is 0.5, SEED was 1, is 2" in lab.train(*flags, "--seed", 2, "OPTIM.LR", 0.5, status=1)
+    assert "stage was 'training'" in lab.train(*flags, "--eval-only", "--model-dir", lab.output, status=1)
+    assert (lab.output / "result.json").read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["log.txt", "model.safetensors"])
+def test_someone_elses_folder_is_left_alone(lab, tmp_path, name):
+    (tmp_path / name).write_text("theirs")
+    assert "not from this run" in lab.train("--trainer", "coop", "--output-dir", tmp_path, *BASE, status=1)
+    assert (tmp_path / name).read_text() == "theirs"
+
+
+def test_only_an_untrained_method_is_evaluated_without_weights(lab):
+    assert "cannot be evaluated without --model-dir" in lab.train("--trainer", "coop", *NEW, status=1)
+    assert "* total: 9" in lab.train("--trainer", "ZeroshotCLIP", *NEW)
+    assert "trained with coop, not with kgcoop" in lab.train(
+        "--trainer", "kgcoop", "--model-dir", lab.run("coop")[0], *NEW, status=1
+    )
+
+
+def test_what_no_protocol_does_is_kept_apart_in_tables(lab):
+    flags = ("--trainer", "coop", "--output-dir")
+    lab.train(*flags, lab.output / "all", "DATASET.NUM_SHOTS", 2, "OPTIM.MAX_EPOCH", 2, "TRAIN.CHECKPOINT_FREQ", 1)
+    lab.train(*flags, lab.output / "seen", "--model-dir", lab.output / "all", *NEW)
+    lab.train(*flags, lab.output / "early", "--model-dir", lab.output / "all", "--eval-only", "--load-epoch", 1)
+    assert "trained=all" in read_record(lab.output / "seen").identity.variant
+    assert "epoch=1" in read_record(lab.output / "early").identity.variant
+
+
+def test_a_transfer_takes_its_source_from_the_checkpoint(lab):
+    source, target = lab.elsewhere().run("mmrlpp", "food101", protocol="xdataset")
+    flags = ("--dataset-config-file", REPO / "configs/datasets/food101.yaml", "--output-dir", lab.output)
+    lab.train("--trainer", "MMRLpp", "--eval-only", "--model-dir", source, *flags)
+    assert_equal_runs(lab.output, target)
+    assert read_record(lab.output).config["TRAINER.MMRLpp.BETA"] == 0.3
+
+
+def test_an_authors_checkpoint_is_evaluated_and_marked(lab, tmp_path):
+    torch.save({"state_dict": {"ctx": torch.ones(4, 32)}}, tmp_path / "model.pth.tar-200")
+    flags = ("--trainer", "CoOp", "--model-dir", tmp_path, "--load-epoch", 200, "--output-dir", lab.output)
+    lab.train(*flags, *NEW, "DATASET.NUM_SHOTS", 16)
+    assert "weights=imported" in read_record(lab.output).identity.variant
+
+
+def test_no_train_no_test_resume_and_initial_weights(lab):
+    flags = ("--trainer", "coop", *BASE)
+    lab.train(*flags, "--no-train")
+    assert not lab.output.exists()
+    lab.train(*flags, "--output-dir", lab.output / "a", "TEST.NO_TEST", True)
+    assert "epoch [" not in lab.train(*flags, "--output-dir", lab.output / "b", "--resume", lab.output / "a")
+    lab.train(
+        *flags,
+        "--output-dir",
+        lab.output / "c",
+        "MODEL.INIT_WEIGHTS",
+        lab.output / "a",
+        "OPTIM.LR",
+        0,
+        "OPTIM.WARMUP_EPOCH",
+        0,
+    )
+    assert read_record(lab.output / "c").digests.checkpoint == read_record(lab.output / "b").digests.checkpoint
