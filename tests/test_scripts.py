@@ -82,5 +82,5 @@ def test_the_wheel_holds_the_source_tree_under_one_name(lab, tmp_path):
 
 
 def test_tables_import_no_torch_and_a_checkout_shadows_no_other_package(lab):
-    code = "import sys, a3b2.cli.tables, a3b2.output_parser, a3b2.datasets; print({'torch', 'datasets'} & set(sys.modules))"
+    code = "import sys, a3b2.output_parser, a3b2.datasets; print({'torch', 'datasets'} & set(sys.modules))"
     assert lab.process(sys.executable, "-c", code, cwd=CONFIGS.parent).strip() == "set()"

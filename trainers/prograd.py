@@ -21,6 +21,15 @@ TEMPLATES = {
 }
 
 
+def steer(ctx: Tensor, loss: Tensor, distill: Tensor, strength: float) -> None:
+    """Sets the gradient to that of `loss`, less its component against that of `distill`."""
+    (general,) = torch.autograd.grad(distill, ctx, retain_graph=True)
+    (gradient,) = torch.autograd.grad(loss, ctx)
+    direction = F.normalize(general.flatten(), dim=0).view_as(general)
+    conflict = (gradient * direction).sum().clamp(max=0)
+    ctx.grad = gradient - strength * conflict * direction
+
+
 class ProGradModel(Context):
     def build(self) -> None:
         self.template = self.task.template_for(special=TEMPLATES)
@@ -63,9 +72,5 @@ class ProGrad(ClipTrainer):
         )
 
     def backward(self, loss: Tensor, terms: Losses) -> None:
-        ctx = self.model.ctx
-        (general,) = torch.autograd.grad(self.scaler.scale(terms["distill"][1]), ctx, retain_graph=True)
-        (gradient,) = torch.autograd.grad(self.scaler.scale(loss), ctx)
-        direction = F.normalize(general.flatten(), dim=0).view_as(general)
-        conflict = (gradient * direction).sum().clamp(max=0)
-        ctx.grad = gradient - self.model.options.LAMBDA * conflict * direction
+        scaled = self.scaler.scale(loss), self.scaler.scale(terms["distill"][1])
+        steer(self.model.ctx, *scaled, self.model.options.LAMBDA)

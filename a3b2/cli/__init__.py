@@ -1,10 +1,12 @@
 """The `a3b2` command. Each sub-command imports what it needs only when it is called."""
 
 import importlib
+import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import click
 
@@ -23,6 +25,10 @@ COMMANDS = {
     "train": "train:train",
     "cache": "cache:cache",
 }
+
+# Huge pages spare torch most page faults on large CPU batches. It reads this at its first allocation.
+if Path("/sys/kernel/mm/transparent_hugepage").exists():
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 @contextmanager

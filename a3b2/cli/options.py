@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 def words(text: str) -> list[str]:
     """A comma-separated list. A path that exists may hold commas."""
-    return [text] if Path(text).exists() else [word.strip() for word in text.split(",") if word.strip()]
+    if os.path.exists(text):  # noqa: PTH110 (Path.exists raises on a long list)
+        return [text]
+    return [word.strip() for word in text.split(",") if word.strip()]
 
 
 def numbers(text: str, everything: Sequence[int], option: str) -> list[int]:

@@ -36,6 +36,9 @@ def load_trainer(file: Path, name: str, checkout: Path | None) -> type[TrainerX]
         importlib.import_module(module)
     except Exception:
         raise import_error(file) from None
+    for loaded in list(sys.modules.values()):  # a repository may hold several forks, under any name
+        if stock_clip.DOWNLOAD.keys() <= getattr(loaded, "__dict__", {}).keys():
+            vars(loaded).update(stock_clip.DOWNLOAD)
     return TRAINER_REGISTRY.classes[module, name]
 
 
@@ -81,8 +84,6 @@ def _prepare(home: Path, is_checkout: bool) -> None:
         _install({_LONE_PACKAGE: {"__path__": [str(home)]}})
     if not (is_checkout and (home / "clip").is_dir()):
         _install(stock_clip.MODULES)
-    for name in ("clip", "clip.clip"):
-        vars(importlib.import_module(name)).update(stock_clip.DOWNLOAD)
     _patch_torch()
     if is_checkout:
         sys.modules.pop("train", None)
@@ -109,8 +110,16 @@ def _patch_torch() -> None:
     def load(path: Any, *args: Any, original: Any = torch.jit.load, **kwargs: Any) -> Any:
         return stock_clip.Archive() if path == stock_clip.WEIGHTS else original(path, *args, **kwargs)
 
+    def on_cpu(move: Any) -> Any:
+        def moved(self: Any, *args: Any, **kwargs: Any) -> Any:
+            to_gpu = args and isinstance(args[0], str | torch.device) and torch.device(args[0]).type == "cuda"
+            return move(self, *(("cpu", *args[1:]) if to_gpu else args), **kwargs)
+
+        return moved
+
     patches: list[tuple[Any, str, Any]] = [(torch.jit, "load", load), (torch.nn, "DataParallel", OneDevice)]
     if not torch.cuda.is_available():
-        patches += [(owner, name, unchanged) for owner in (torch.Tensor, torch.nn.Module) for name in ("cuda", "half")]
+        for kind in (torch.Tensor, torch.nn.Module):
+            patches += [(kind, "cuda", unchanged), (kind, "half", unchanged), (kind, "to", on_cpu(kind.to))]
     for owner, name, replacement in patches:
         setattr(owner, name, replacement)

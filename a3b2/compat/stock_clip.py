@@ -125,7 +125,7 @@ def tokenize(texts: str | list[str], context_length: int = 77, truncate: bool = 
     return ids[:, :context_length]
 
 
-_FUNCTIONS = {"build_model": build_model, "tokenize": tokenize}
+_FUNCTIONS = {"build_model": build_model, "tokenize": tokenize, **DOWNLOAD}
 MODULES: dict[str, dict[str, Any]] = {
     "clip": _FUNCTIONS,
     "clip.clip": _FUNCTIONS,

@@ -25,6 +25,7 @@ from a3b2.records import DamagedFile
 from a3b2.registry import Registry
 
 Batch = dict[str, Any]
+Names = str | list[str] | None  # of registered models; None for all
 
 
 class TrainerX:
@@ -85,7 +86,7 @@ class TrainerX:
     def register_model(self, name: str = "model", model: Any = None, optim: Any = None, sched: Any = None) -> None:
         self._models[name], self._optims[name], self._scheds[name] = model, optim, sched
 
-    def get_model_names(self, names: str | list[str] | None = None) -> list[str]:
+    def get_model_names(self, names: Names = None) -> list[str]:
         return list(self._models) if names is None else [names] if isinstance(names, str) else names
 
     def set_model_mode(self, mode: str = "train") -> None:
@@ -99,12 +100,21 @@ class TrainerX:
     def get_current_lr(self) -> float:
         return _distinct(self._optims)[0].param_groups[0]["lr"]
 
-    def model_backward_and_update(self, loss: Tensor) -> None:
-        for optimizer in _distinct(self._optims):
+    def model_zero_grad(self, names: Names = None) -> None:
+        for optimizer in _distinct({name: self._optims[name] for name in self.get_model_names(names)}):
             optimizer.zero_grad()
+
+    def model_backward(self, loss: Tensor) -> None:
         loss.backward()
-        for optimizer in _distinct(self._optims):
+
+    def model_update(self, names: Names = None) -> None:
+        for optimizer in _distinct({name: self._optims[name] for name in self.get_model_names(names)}):
             optimizer.step()
+
+    def model_backward_and_update(self, loss: Tensor, names: Names = None) -> None:
+        self.model_zero_grad(names)
+        self.model_backward(loss)
+        self.model_update(names)
 
     def write_scalar(self, tag: str, scalar_value: float, global_step: int | None = None) -> None:
         self.monitor.scalar(tag, scalar_value, global_step)

@@ -79,9 +79,12 @@ def configure(request: Request, recipe: Recipe) -> tuple[CfgNode, Backbone, list
         merge(cfg, {key: before[key] for key in overridden if key.startswith(_TRAINING_KEYS)})
     if method.foreign:
         cfg.PRECISION = "auto"  # such a trainer casts its own tensors, as its PREC says
-    elif cfg.PRECISION == "auto" and cfg.TRAINER[trainer.node_name()].PREC == "fp32":
-        cfg.PRECISION = "fp32"
-        overridden.append("PRECISION")
+    else:  # fp16 and amp both mean the fast precision, which is the default here
+        options = cfg.TRAINER[trainer.node_name()]
+        require_choice("PREC", options.PREC or "amp", ("fp16", "amp", "fp32"))
+        if options.PREC == "fp32" and cfg.PRECISION == "auto":
+            overridden += merge(cfg, {"PRECISION": "fp32"})
+        options.PREC = before[f"TRAINER.{trainer.node_name()}.PREC"] = ""
     after = flatten(cfg)
     # A key that the recipe varies is a variant on every data set, even where the values happen to agree.
     changed = [

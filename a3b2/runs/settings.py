@@ -48,7 +48,7 @@ def portable(cfg: CfgNode, backbone: Backbone, dataset_name: str) -> dict[str, A
 
 
 def effective(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in config.items() if key not in _NO_EFFECT and not key.endswith(".PREC")}
+    return {key: value for key, value in config.items() if key not in _NO_EFFECT}
 
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:

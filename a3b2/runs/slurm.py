@@ -1,10 +1,12 @@
 """Submitting a plan to Slurm: one job for each training run and the evaluations that wait for it."""
 
+import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import a3b2
 from a3b2.errors import UserError
 from a3b2.runs.execute import Outcome
 from a3b2.runs.protocols import Chain, Plan
@@ -39,9 +41,13 @@ def run_on_slurm(plan: Plan, output: Path, options: Mapping[str, Any]) -> Summar
         raise UserError("--slurm needs submitit: pip install submitit") from None
     if not plan.chains:
         raise UserError("\n".join(plan.refused))
+    # A job must find this same copy of the package, which need not be installed.
+    home = shlex.quote(str(Path(a3b2.__file__).parent.parent))
+    setup = [options.get("setup", ""), f"export PYTHONPATH={home}${{PYTHONPATH:+:$PYTHONPATH}}"]
+    parameters = {**DEFAULTS, **options, "setup": setup}
     try:
         executor = submitit.SlurmExecutor(output.absolute() / ".slurm", max_num_timeout=_MAX_REQUEUES)
-        executor.update_parameters(**{key: value for key, value in {**DEFAULTS, **options}.items() if value})
+        executor.update_parameters(**{key: value for key, value in parameters.items() if value})
     except (RuntimeError, ValueError) as error:
         raise UserError(f"Cannot submit to Slurm: {error}") from None
 

@@ -1,0 +1,115 @@
+"""Timing one subject. Each call runs in a fresh process, so that peak memory and imports are its own."""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from a3b2.clip.kernels import Linear
+from a3b2.engine import hardware
+from benchmarks.subjects import Plain, Spec, Trained
+
+
+@dataclasses.dataclass(frozen=True)
+class Work:
+    dataset: str  # whose recipe and templates are used; the images are noise
+    classes: int
+    batch: int  # 0: no training step
+    test_images: int
+    repeats: int
+    cached: bool = False  # time hits of the feature cache, and not its misses
+
+
+@dataclasses.dataclass
+class Timing:
+    step: float = float("nan")  # seconds
+    image: float = float("nan")  # seconds an image, in evaluation
+    step_flops: float = float("nan")
+    peak_memory: float = float("nan")
+    hits: int = 0  # of the feature cache, in one step and one evaluation
+
+
+def best_time(function: Callable[[], Any], device: torch.device, repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        function()
+        if device.type != "cpu":
+            torch.accelerator.synchronize()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """FLOP/s of the fastest kernel on the MLP's largest product."""
+    rows = 1576 if device.type == "cpu" else 25216
+    x, layer = torch.randn(rows, 3072).to(device, dtype), Linear(torch.randn(768, 3072).to(device, dtype))
+    return 2 * rows * 3072 * 768 / best_time(lambda: layer(x), device, 30)
+
+
+def measure(spec: Spec, jobs: Sequence[tuple[Work, str]]) -> list[Timing]:
+    """A job's precision is ours to set, or for a peer "own" or the type to autocast to."""
+    warnings.simplefilter("ignore")
+    timings, built, subject = [], None, None
+    with tempfile.TemporaryDirectory() as os.environ["A3B2_CACHE"]:
+        for work, precision in jobs:
+            ours = not (spec.plain or spec.method.foreign)
+            settings = {**spec.settings, "PRECISION": precision} if ours else spec.settings
+            try:
+                if subject is None or built != (work.dataset, work.classes, settings):
+                    subject, built = None, (work.dataset, work.classes, settings)
+                    run = dataclasses.replace(spec, settings=settings).run(work.dataset)
+                    subject = (Plain if spec.plain else Trained)(run, work.classes)
+                with contextlib.nullcontext() if ours else _autocast(subject.device, precision):
+                    timings.append(_time(subject, work, run.backbone.image_size, ours))
+            except Exception as error:
+                if not hardware.is_out_of_memory(error):
+                    raise
+                timings.append(Timing())
+    return timings
+
+
+@contextlib.contextmanager
+def _autocast(device: torch.device, precision: str) -> Iterator[None]:
+    with torch.autocast(device.type, hardware.DTYPES.get(precision), precision != "own", cache_enabled=False):
+        yield
+
+
+def _time(subject: Plain | Trained, work: Work, size: int, ours: bool) -> Timing:
+    def batches(count: int) -> Callable[[], torch.Tensor]:
+        """New images for every call, unless hits are wanted. They are made before the clock starts."""
+        made = [torch.randn(count, 3, size, size) for _ in range(1 if work.cached else work.repeats + 1)]
+        return (lambda: made[0]) if work.cached else made.pop
+
+    def hits() -> int:
+        return subject.trainer.clip.cached_images if ours else 0  # type: ignore[union-attr]
+
+    timing = Timing()
+    hardware.reset_peak_memory(subject.device)
+    before = hits()
+    if work.batch:
+        labels, images = torch.arange(work.batch) % work.classes, batches(work.batch)
+        subject.step(torch.randn(1, 3, size, size), labels[:1])  # what a run does only once
+        if ours:
+            products = {torch.ops.mkldnn._linear_pointwise: lambda x, weight, *_, **__: 2 * x.numel() * weight[0]}
+            with FlopCounterMode(display=False, custom_mapping=products) as counter:
+                subject.step(images(), labels)
+            timing.step_flops = counter.get_total_flops()
+        before = hits()
+        timing.step = best_time(lambda: subject.step(images(), labels), subject.device, work.repeats)
+        timing.peak_memory = hardware.peak_memory(subject.device)
+    if work.test_images:
+        with torch.no_grad():
+            images, evaluate = batches(work.test_images), subject.evaluation()
+            evaluate(images() if work.cached else torch.randn(1, 3, size, size))
+            timing.image = best_time(lambda: evaluate(images()), subject.device, 1) / work.test_images
+    timing.hits = hits() - before
+    assert work.cached or not timing.hits, "A timed call hit the feature cache."
+    return timing

@@ -1,0 +1,124 @@
+"""What is timed: our trainer, the authors' trainer, or plain open_clip. Each takes the same batches."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from a3b2.clip import Backbone
+from a3b2.clip.weights import read_weights
+from a3b2.data import find_dataset
+from a3b2.data.manager import DataManager
+from a3b2.engine.hardware import pick_device
+from a3b2.runs.configure import Request
+from a3b2.runs.methods import Method, find_methods
+from a3b2.runs.run import Run, describe
+from a3b2.task import Task
+
+CASES = Path(__file__).parent.parent / "tests" / "reference"  # they name each method's official YAML and flags
+FROZEN_IMAGE_TOWER = {"zsclip", "coop", "cocoop", "kgcoop", "prograd", "tcp", "clip_adapter"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    method: Method
+    settings: dict[str, Any]
+    config_file: Path | None = None
+    plain: bool = False
+
+    def run(self, dataset: str) -> Run:
+        request = Request(
+            method=self.method,
+            protocol="base2new",
+            dataset=find_dataset(dataset),
+            trained_on=dataset,
+            classes="base",
+            config_file=self.config_file,
+            overrides=self.settings,
+        )
+        return describe(request)
+
+
+def peer_of(ours: Spec, peers: Sequence[Path]) -> Spec:
+    """The first of `peers` with the method's trainer, or else the plain baseline. A3B2's is MMA in all blocks."""
+    name = {"a3b2": "mma", "zsclip_ensemble": "zsclip"}.get(ours.method.id, ours.method.id)
+    if (CASES / f"{name}.json").exists():
+        upstream = json.loads((CASES / f"{name}.json").read_text())["upstream"]
+        settings = {**upstream["overrides"], **ours.settings}
+        if ours.method.id == "a3b2":
+            settings["TRAINER.MMADAPTER.ADAPTER_START"] = 1
+        for method in find_methods(peers).methods:
+            folders = [method.checkout] if method.checkout else peers  # a lone file borrows a checkout's YAML
+            files = [folder / upstream["config"] for folder in folders if (folder / upstream["config"]).exists()]
+            if method.foreign and method.trainer == upstream["trainer"] and files:
+                return Spec(method, settings, files[0])
+    return dataclasses.replace(ours, plain=True)
+
+
+def class_names(count: int) -> tuple[str, ...]:
+    return tuple(open_clip.IMAGENET_CLASSNAMES[:: 1000 // count][:count])
+
+
+class Trained:
+    """A trainer's own training step and inference."""
+
+    def __init__(self, run: Run, classes: int) -> None:
+        self.device, info = pick_device(run.cfg), find_dataset(run.cfg.DATASET.NAME)
+        task = Task(class_names(classes), info.template, info.benchmark)
+        with contextlib.redirect_stdout(None):
+            self.trainer = run.method.load()(run.cfg, DataManager(run.cfg, run.backbone, self.device, task))
+        self.trainer.prograd_backward_and_update = self._prograd_update  # type: ignore[attr-defined]
+
+    def step(self, images: Tensor, labels: Tensor) -> None:
+        self.trainer.set_model_mode("train")
+        self.trainer.forward_backward({"img": images, "label": labels})
+        if hasattr(self.trainer.model, "text_x"):  # RPO writes into this, counting on a copy to the GPU
+            self.trainer.model.text_x = self.trainer.model.text_x.detach()
+
+    def evaluation(self) -> Callable[[Tensor], Any]:
+        self.trainer.set_model_mode("eval")
+        return lambda images: self.trainer.model_inference(images.to(self.device))
+
+    def _prograd_update(self, loss: Tensor, distill: Tensor, strength: float) -> None:
+        """ProGrad's authors keep this in their copy of Dassl, which a plug-in run does not use."""
+        from a3b2.trainers.prograd import steer
+
+        (context,) = self.trainer.trainable().values()
+        steer(context, loss, distill, strength)
+        self.trainer.optim.step()  # type: ignore[attr-defined]
+
+
+class Plain:
+    """open_clip on prompts padded to 77 tokens, with a backward pass through each tower that the method tunes."""
+
+    def __init__(self, run: Run, classes: int) -> None:
+        self.device = pick_device(run.cfg)
+        self.model = plain_model(run.backbone).requires_grad_(False).to(self.device)
+        self.ids = open_clip.tokenize(Task(class_names(classes)).prompts()).to(self.device)
+        tuned = [self.model.positional_embedding]
+        if run.method.id not in FROZEN_IMAGE_TOWER:
+            tuned.append(self.model.visual.positional_embedding)
+        self.optimizer = torch.optim.SGD([tensor.requires_grad_() for tensor in tuned], 1e-4, momentum=0.9)
+
+    def step(self, images: Tensor, labels: Tensor) -> None:
+        logits = 100 * self.model.encode_image(images.to(self.device), True) @ self.model.encode_text(self.ids, True).T
+        self.optimizer.zero_grad()
+        F.cross_entropy(logits, labels.to(self.device)).backward()
+        self.optimizer.step()
+
+    def evaluation(self) -> Callable[[Tensor], Any]:
+        text = self.model.encode_text(self.ids, True)
+        return lambda images: self.model.encode_image(images.to(self.device), True) @ text.T
+
+
+def plain_model(backbone: Backbone) -> Any:
+    from a3b2.compat.stock_clip import open_clip_model
+
+    return open_clip_model(backbone, read_weights(backbone))
