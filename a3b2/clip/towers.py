@@ -127,14 +127,15 @@ class ImageTower(Tower[ImageTokens]):
 
     @functools.cached_property
     def _patches(self) -> Linear:
-        return Linear(self.tensors["conv1.weight"].flatten(1).to(self.dtype))
+        """In fp32: rounding here would cost as much accuracy as in all the blocks, for 1% of their work."""
+        return Linear(self.tensors["conv1.weight"].flatten(1))
 
     def embed(self, images: Tensor) -> ImageTokens:
         """The class token and the patches, with their positions. `ln_pre` follows any edit."""
         size, grid = self.backbone.patch_size, self.backbone.image_size // self.backbone.patch_size
-        pixels = images[..., : grid * size, : grid * size].to(self.dtype)
+        pixels = images[..., : grid * size, : grid * size]
         patches = pixels.reshape(-1, 3, grid, size, grid, size).permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
-        x = torch.cat([self.tensors["class_embedding"].expand(len(images), 1, -1), self._patches(patches).float()], 1)
+        x = torch.cat([self.tensors["class_embedding"].expand(len(images), 1, -1), self._patches(patches)], 1)
         return ImageTokens(x + self.tensors["positional_embedding"])
 
     def encode(
