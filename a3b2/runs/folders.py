@@ -5,19 +5,18 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from a3b2.clip import find_backbone
 from a3b2.records import START_FILE, DamagedFile, read_start
 from a3b2.runs.protocols import Chain
 from a3b2.runs.run import Run
 from a3b2.runs.settings import differences, folder_name
-
-DEFAULT_BACKBONE = "ViT-B/16"
 
 
 def seeds_folder(run: Run) -> Path:
     """The folder that holds all seeds of a run, below the output folder."""
     identity, trainer = run.identity, run.method.trainer
     tags = [tag for tag in run.tags + run.scoring_tags if tag != f"recipe={identity.recipe}"]
-    if identity.backbone != DEFAULT_BACKBONE:
+    if identity.backbone != find_backbone(run.defaults["MODEL.BACKBONE.NAME"]).name:
         tags.insert(0, identity.backbone.replace("/", "-"))
     if run.method.label:
         tags.insert(0, f"plugin={run.method.label}")

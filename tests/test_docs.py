@@ -1,0 +1,68 @@
+"""Every `bash` and `python` example of the manual, as typed, in a copy of the checkout whose default CLIP is the tiny one.
+
+Examples that need a GPU, a cluster, a download or someone else's code are fenced as `sh`.
+"""
+
+import os
+import re
+import shutil
+import sys
+
+import pytest
+
+from tests.lab import METHODS, REPO, resolve, trainer_for
+
+PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```(bash|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
+)
+def test_examples_run(page, lab, tmp_path):
+    checkout = shutil.copytree(
+        REPO, tmp_path / "checkout", ignore=shutil.ignore_patterns(".*", "tests", "output", "build")
+    )
+    defaults = checkout / "configs/defaults.yaml"
+    defaults.write_text(defaults.read_text().replace("NAME: ViT-B/16", f"NAME: {lab.backbone}"))
+    shutil.copytree(lab.root / "dtd/images", checkout / "photos")
+    programs = checkout / ".venv/bin"
+    programs.mkdir(parents=True)
+    (programs / "activate").touch()
+    for name, arguments in (("python", ""), ("a3b2", "-m a3b2")):
+        (programs / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" {arguments} "$@"\n')
+        (programs / name).chmod(0o755)
+    lab.output = checkout / "output"
+    if page.name == "tables.md":
+        lab.run(["a3b2", "zsclip"], "digits")
+
+    path = f"{programs}{os.pathsep}{os.environ['PATH']}"
+    for language, code in EXAMPLE.findall(page.read_text()):
+        if saved := re.match(r"# (\w+\.py)\n", code):
+            (checkout / saved[1]).write_text(code)
+            continue
+        command = ("bash", "-euc", code) if language == "bash" else (sys.executable, "-c", code)
+        assert "Traceback" not in lab.process(*command, cwd=checkout, PATH=path, OUTPUT="output")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_table_of_methods_is_true():
+    text = (REPO / "docs/methods.md").read_text() + (REPO / "docs/a3b2.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| `(\w+)` \| [^|]+ \| ([\d,]+) \|([^|]*)\|", text, re.MULTILINE)
+    assert len(rows) == 16
+    for method, trainer_name, count, budget in rows:
+        assert method in METHODS
+        trainer, cfg = trainer_for(method, ("cat", "dog")), resolve(method).cfg
+        assert type(trainer).__name__ == trainer_name
+        assert f"{sum(tensor.numel() for tensor in trainer.trainable().values()):,}" == count
+        assert not trainer.trains or budget.strip() == f"{cfg.OPTIM.MAX_EPOCH}, {cfg.DATALOADER.TRAIN_X.BATCH_SIZE}"
+        assert all(f"`{option}`" in text for option in trainer.options)
