@@ -15,7 +15,7 @@ from a3b2.runs.methods import find_methods
 from benchmarks.interfaces import compare_interfaces
 from benchmarks.measure import matrix_rate
 from benchmarks.methods import Bench, Row, with_geometric_mean
-from benchmarks.subjects import Spec
+from benchmarks.subjects import CASES, Spec
 
 
 def show(title: str, rows: list[Row]) -> None:
@@ -27,7 +27,7 @@ def show(title: str, rows: list[Row]) -> None:
 
 @click.command()
 @click.option("--peer", "peers", multiple=True, type=Path, help="An authors' checkout or trainer file. Repeatable.")
-@click.option("--methods", default="all", show_default=True)
+@click.option("--methods", help="By default A3B2 and every method that has a reference case.")
 @click.option("--classes", default="10,50,500,1000", show_default=True)
 @click.option("--parts", default="methods,table,interfaces", show_default=True)
 @click.option("--test-images", default=100, show_default=True, help="The authors' test batch is 100.")
@@ -54,7 +54,8 @@ def main(
             settings["MODEL.BACKBONE.WEIGHTS"] = file = f"{scratch}/random.safetensors"
             safetensors.torch.save_file(open_clip.create_model("ViT-B-16").state_dict(), file)
         catalog, counts = find_methods(), numbers(classes, (10, 50, 500, 1000), "--classes")
-        chosen = [Spec(method, settings) for method in catalog.select(words(methods))]
+        names = words(methods) if methods else ["a3b2", *sorted(case.stem for case in CASES.glob("*.json"))]
+        chosen = [Spec(method, settings) for method in catalog.select(names)]
         device = hardware.pick_device(chosen[0].run("digits").cfg)
         precision = hardware.pick_precision("auto", device)
         bench = Bench(peers, precision, matrix_rate(device, hardware.DTYPES[precision]), test_images, repeats, alone)

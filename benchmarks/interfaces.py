@@ -38,10 +38,13 @@ def compare_interfaces(zero_shot: Spec, class_counts: Sequence[int], images: int
     with tempfile.TemporaryDirectory() as scratch:
         one, many = write_photos(Path(scratch, "one"), 1), write_photos(Path(scratch, "set", "many"), images)
         ours = Loader(find_images([many]), run.cfg, run.backbone, pick_device(run.cfg), is_train=True)
+        crop = {"scale": run.cfg.INPUT.RRCROP_SCALE}
+        transform = open_clip.image_transform(run.backbone.image_size, is_train=True, aug_cfg=crop)
         plain = torch.utils.data.DataLoader(
-            ImageFolder(many.parent, open_clip.image_transform(run.backbone.image_size, is_train=True)),
+            ImageFolder(many.parent, transform),
             run.cfg.DATALOADER.TRAIN_X.BATCH_SIZE,
             drop_last=True,
+            num_workers=ours.workers,
         )
         times[f"loading {images} training images"] = [best_time(lambda it=it: list(it), CPU, 3) for it in (ours, plain)]
 

@@ -33,17 +33,21 @@ class Timing:
     image: float = float("nan")  # seconds an image, in evaluation
     step_flops: float = float("nan")
     peak_memory: float = float("nan")
-    hits: int = 0  # of the feature cache, in one step and one evaluation
+    step_hits: bool = False  # whether the feature cache served
+    evaluation_hits: bool = False
 
 
 def best_time(function: Callable[[], Any], device: torch.device, repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        function()
+    def now() -> float:
         if device.type != "cpu":
             torch.accelerator.synchronize()
-        times.append(time.perf_counter() - started)
+        return time.perf_counter()
+
+    times = []
+    for _ in range(repeats):
+        started = now()
+        function()
+        times.append(now() - started)
     return min(times)
 
 
@@ -60,7 +64,7 @@ def measure(spec: Spec, jobs: Sequence[tuple[Work, str]]) -> list[Timing]:
     timings, built, subject = [], None, None
     with tempfile.TemporaryDirectory() as os.environ["A3B2_CACHE"]:
         for work, precision in jobs:
-            ours = not (spec.plain or spec.method.foreign)
+            ours = spec.kind == "ours"
             settings = {**spec.settings, "PRECISION": precision} if ours else spec.settings
             try:
                 if subject is None or built != (work.dataset, work.classes, settings):
@@ -72,6 +76,7 @@ def measure(spec: Spec, jobs: Sequence[tuple[Work, str]]) -> list[Timing]:
             except Exception as error:
                 if not hardware.is_out_of_memory(error):
                     raise
+                print(f"{spec.method.id} ran out of memory at {work.classes} classes")
                 timings.append(Timing())
     return timings
 
@@ -93,7 +98,6 @@ def _time(subject: Plain | Trained, work: Work, size: int, ours: bool) -> Timing
 
     timing = Timing()
     hardware.reset_peak_memory(subject.device)
-    before = hits()
     if work.batch:
         labels, images = torch.arange(work.batch) % work.classes, batches(work.batch)
         subject.step(torch.randn(1, 3, size, size), labels[:1])  # what a run does only once
@@ -104,12 +108,14 @@ def _time(subject: Plain | Trained, work: Work, size: int, ours: bool) -> Timing
             timing.step_flops = counter.get_total_flops()
         before = hits()
         timing.step = best_time(lambda: subject.step(images(), labels), subject.device, work.repeats)
+        timing.step_hits = hits() > before
         timing.peak_memory = hardware.peak_memory(subject.device)
     if work.test_images:
         with torch.no_grad():
-            images, evaluate = batches(work.test_images), subject.evaluation()
-            evaluate(images() if work.cached else torch.randn(1, 3, size, size))
-            timing.image = best_time(lambda: evaluate(images()), subject.device, 1) / work.test_images
-    timing.hits = hits() - before
-    assert work.cached or not timing.hits, "A timed call hit the feature cache."
+            images = batches(work.test_images)
+            subject.evaluate(images() if work.cached else torch.randn(1, 3, size, size))
+            before = hits()
+            timing.image = best_time(lambda: subject.evaluate(images()), subject.device, 1) / work.test_images
+            timing.evaluation_hits = hits() > before
+    assert work.cached or not (timing.step_hits or timing.evaluation_hits), "A timed call hit the feature cache."
     return timing

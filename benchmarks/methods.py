@@ -8,6 +8,8 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+import torch
+
 from a3b2.errors import UserError
 from a3b2.runs.workers import Worker
 from benchmarks.measure import Timing, Work, measure
@@ -38,10 +40,11 @@ class Bench:
             (fast,), (exact, own, cast) = _measured(ours, [(work, self.precision)]), [Timing()] * 3
         else:
             fast, exact = _measured(ours, [(work, self.precision), (work, "fp32")])
+            exact = Timing() if torch.cuda.is_available() else exact  # a peer is in fp32 only on a CPU
             own, cast = _measured(peer, [(work, "own"), (work, self.precision)])
         return {
             "method": ours.method.id,
-            "peer": "" if self.alone else "plain" if peer.plain else "authors",
+            "peer": "" if self.alone else peer.kind,
             "batch": batch,
             "step (s)": fast.step,
             "peer (s)": own.step,
@@ -64,18 +67,28 @@ class Bench:
             run = ours.run("eurosat")
             batch = min(run.cfg.DATALOADER.TRAIN_X.BATCH_SIZE, TRAIN_IMAGES) if run.trains else 0
             steps, epochs = TRAIN_IMAGES // batch if batch else 0, run.cfg.OPTIM.MAX_EPOCH
-            work = Work("eurosat", TABLE_CLASSES, batch, self.test_images, 1)
+            work = Work("eurosat", TABLE_CLASSES, batch, self.test_images, self.repeats)
             missed, hit = _measured(ours, [(w, self.precision) for w in (work, dataclasses.replace(work, cached=True))])
-            (own,) = _measured(peer_of(ours, self.peers), [(work, "own")])
-            if hit.hits >= self.test_images:
+            peer = peer_of(ours, self.peers)
+            (own,) = _measured(peer, [(work, "own")])
+            if hit.evaluation_hits:
                 shares_tests, frozen_image = True, max(frozen_image, missed.image - hit.image)
-            if batch and hit.hits in (batch, batch + self.test_images):
+            if hit.step_hits:
                 frozen_crops |= {epoch: max(frozen_crops.get(epoch, 0), steps * batch) for epoch in range(epochs)}
             seconds = [
-                SEEDS * (TEST_IMAGES * timing.image + (epochs * steps * timing.step if batch else 0))
+                SEEDS * (TEST_IMAGES * timing.image + epochs * steps * timing.step)
+                if batch
+                else TEST_IMAGES * timing.image
                 for timing in (hit, own)
             ]
-            rows.append({"method": ours.method.id, "ours (h)": seconds[0] / 3600, "peer (h)": seconds[1] / 3600})
+            rows.append(
+                {
+                    "method": ours.method.id,
+                    "peer": peer.kind,
+                    "ours (h)": seconds[0] / 3600,
+                    "peer (h)": seconds[1] / 3600,
+                }
+            )
         misses = SEEDS * sum(frozen_crops.values()) + TEST_IMAGES * shares_tests
         rows.append({"method": "frozen features, once", "ours (h)": misses * frozen_image / 3600, "peer (h)": 0.0})
         total = {column: sum(row[column] for row in rows) for column in ("ours (h)", "peer (h)")}
@@ -83,14 +96,26 @@ class Bench:
 
 
 def with_geometric_mean(rows: list[Row]) -> list[Row]:
-    ratios = {key: [row[key] for row in rows if math.isfinite(row[key])] for key in rows[0] if key.endswith(" x")}
-    means = {key: geometric_mean(values) for key, values in ratios.items() if values}
-    return [*rows, {"method": "geometric mean", **means}] if means else rows
+    """One mean for each kind of peer, over the rows that have a figure."""
+    summaries = []
+    for kind in ("authors", "plain"):
+        ratios = {
+            key: [row[key] for row in rows if row["peer"] == kind and math.isfinite(row[key])]
+            for key in rows[0]
+            if key.endswith(" x")
+        }
+        if means := {key: geometric_mean(values) for key, values in ratios.items() if values}:
+            summaries.append({"method": "geometric mean", "peer": kind, **means})
+    return rows + summaries
 
 
 def _measured(spec: Spec, jobs: list[tuple[Work, str]]) -> list[Timing]:
     try:
-        return Worker().call(measure, spec, jobs, fresh=True)
+        timings = Worker().call(measure, spec, jobs, fresh=True)
     except UserError as error:
         print(f"{spec.method.id} was not measured: {error}", file=sys.stderr)
         return [Timing()] * len(jobs)
+    for (work, precision), timing in zip(jobs, timings, strict=True):
+        figures = f"{timing.step:.3f} s a step, {timing.image:.4f} s a test image"
+        print(f"{spec.method.id} ({spec.kind}, {precision}), {work.classes} classes: {figures}", file=sys.stderr)
+    return timings

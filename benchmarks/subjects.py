@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,8 @@ from a3b2.runs.run import Run, describe
 from a3b2.task import Task
 
 CASES = Path(__file__).parent.parent / "tests" / "reference"  # they name each method's official YAML and flags
-FROZEN_IMAGE_TOWER = {"zsclip", "coop", "cocoop", "kgcoop", "prograd", "tcp", "clip_adapter"}
+FROZEN_TEXT_TOWER = {"zsclip", "zsclip_ensemble", "clip_adapter"}
+FROZEN_IMAGE_TOWER = {*FROZEN_TEXT_TOWER, "coop", "cocoop", "kgcoop", "prograd", "tcp"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Spec:
     settings: dict[str, Any]
     config_file: Path | None = None
     plain: bool = False
+
+    @property
+    def kind(self) -> str:
+        return "plain" if self.plain else "authors" if self.method.foreign else "ours"
 
     def run(self, dataset: str) -> Run:
         request = Request(
@@ -48,7 +53,7 @@ class Spec:
 
 def peer_of(ours: Spec, peers: Sequence[Path]) -> Spec:
     """The first of `peers` with the method's trainer, or else the plain baseline. A3B2's is MMA in all blocks."""
-    name = {"a3b2": "mma", "zsclip_ensemble": "zsclip"}.get(ours.method.id, ours.method.id)
+    name = "mma" if ours.method.id == "a3b2" else ours.method.id
     if (CASES / f"{name}.json").exists():
         upstream = json.loads((CASES / f"{name}.json").read_text())["upstream"]
         settings = {**upstream["overrides"], **ours.settings}
@@ -82,9 +87,9 @@ class Trained:
         if hasattr(self.trainer.model, "text_x"):  # RPO writes into this, counting on a copy to the GPU
             self.trainer.model.text_x = self.trainer.model.text_x.detach()
 
-    def evaluation(self) -> Callable[[Tensor], Any]:
-        self.trainer.set_model_mode("eval")
-        return lambda images: self.trainer.model_inference(images.to(self.device))
+    def evaluate(self, images: Tensor) -> None:
+        self.trainer.set_model_mode("eval")  # so that ours encodes the classes again, as each evaluation does
+        self.trainer.model_inference(images.to(self.device))
 
     def _prograd_update(self, loss: Tensor, distill: Tensor, strength: float) -> None:
         """ProGrad's authors keep this in their copy of Dassl, which a plug-in run does not use."""
@@ -102,20 +107,19 @@ class Plain:
         self.device = pick_device(run.cfg)
         self.model = plain_model(run.backbone).requires_grad_(False).to(self.device)
         self.ids = open_clip.tokenize(Task(class_names(classes)).prompts()).to(self.device)
-        tuned = [self.model.positional_embedding]
-        if run.method.id not in FROZEN_IMAGE_TOWER:
-            tuned.append(self.model.visual.positional_embedding)
+        self.text = self.model.encode_text(self.ids, True) if run.method.id in FROZEN_TEXT_TOWER else None
+        tuned = [self.model.visual.proj if run.method.id in FROZEN_IMAGE_TOWER else self.model.visual.class_embedding]
+        tuned += [self.model.positional_embedding] * (self.text is None)
         self.optimizer = torch.optim.SGD([tensor.requires_grad_() for tensor in tuned], 1e-4, momentum=0.9)
 
     def step(self, images: Tensor, labels: Tensor) -> None:
-        logits = 100 * self.model.encode_image(images.to(self.device), True) @ self.model.encode_text(self.ids, True).T
         self.optimizer.zero_grad()
-        F.cross_entropy(logits, labels.to(self.device)).backward()
+        F.cross_entropy(self.evaluate(images), labels.to(self.device)).backward()
         self.optimizer.step()
 
-    def evaluation(self) -> Callable[[Tensor], Any]:
-        text = self.model.encode_text(self.ids, True)
-        return lambda images: self.model.encode_image(images.to(self.device), True) @ text.T
+    def evaluate(self, images: Tensor) -> Tensor:
+        text = self.model.encode_text(self.ids, True) if self.text is None else self.text
+        return 100 * self.model.encode_image(images.to(self.device), True) @ text.T
 
 
 def plain_model(backbone: Backbone) -> Any:

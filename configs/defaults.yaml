@@ -33,7 +33,7 @@ DATASET:
   TARGET_DOMAINS: []
 
 DATALOADER:
-  NUM_WORKERS: -1  # -1: none on a CPU, up to 8 beside a GPU
+  NUM_WORKERS: -1  # -1: up to 8 beside a GPU on Linux, otherwise none
   TRAIN_X:
     SAMPLER: RandomSampler
     BATCH_SIZE: 32

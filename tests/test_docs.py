@@ -1,4 +1,4 @@
-"""Every `bash` and `python` example of the manual, as typed, in a copy of the checkout whose default CLIP is the tiny one.
+"""The manual's `bash` and `python` examples, as typed, in a copy of the checkout that defaults to the tiny CLIP.
 
 Examples that need a GPU, a cluster, a download or someone else's code are fenced as `sh`.
 """

@@ -162,6 +162,7 @@ def test_a_backbone_with_too_few_blocks_is_refused_before_any_work(lab, tmp_path
             "starts from noise",
         ),
         (("coop", "TRAINER.COOP.N_CTX", "16"), "N_CTX is 16 but CTX_INIT has 4 words"),
+        (("prograd", "TRAINER.PROGRAD.N_CTX", "3"), "at least 4"),
         (("maple", "TRAINER.MAPLE.N_CTX", "5"), "is 5 but CTX_INIT has 4 words"),
     ],
 )

@@ -61,7 +61,7 @@ class CoOpModel(Context):
                 for ids, name in zip(map(tokenize, self.texts), names, strict=True)
             ]
         )
-        self.rest_starts = 1 + lead + torch.tensor(names)
+        self.rest_starts = tuple(1 + lead + name for name in names)
 
     def prompted(self) -> TextTokens:
         lead, rest = self.ctx[..., : self.lead, :], self.ctx[..., self.lead :, :]

@@ -9,6 +9,7 @@ from yacs.config import CfgNode
 
 from a3b2.clip import Backbone, tokenize
 from a3b2.config import require
+from a3b2.data.manager import task_of
 from a3b2.engine import TRAINER_REGISTRY, ClipTrainer, Losses
 from a3b2.trainers.coop import Context
 
@@ -36,7 +37,7 @@ class ProGradModel(Context):
         # The authors count the phrase in words, so after a comma its last token stays frozen.
         words = self.template.partition("{}")[0].split()
         padding = self.options.N_CTX - len(words)
-        require(padding >= 0, f"ProGrad's N_CTX must be at least {len(words)}, to hold '{' '.join(words)}'.")
+        require(padding >= 0, "The template has more words before the class name than ProGrad's N_CTX.")
         phrase = self.clip.text.embeddings(tokenize(" ".join(words))[1 : 1 + len(words)])
         self.ctx = nn.Parameter(F.pad(phrase, (0, 0, padding, 0)))
         self.prompts = self.clip.text.embed(self.task.prompts("X " * padding + self.template))
@@ -66,10 +67,10 @@ class ProGrad(ClipTrainer):
 
     @classmethod
     def check(cls, cfg: CfgNode, backbone: Backbone) -> None:
-        require(
-            cfg.TRAINER.PROGRAD.N_CTX >= 1 and cfg.TRAINER.PROGRAD.T > 0,
-            "ProGrad's N_CTX and T must be positive.",
-        )
+        words = task_of(cfg).template_for(special=TEMPLATES).partition("{}")[0].split()
+        needed = max(len(words), 1)
+        require(needed <= cfg.TRAINER.PROGRAD.N_CTX, f"ProGrad's N_CTX must be at least {needed} for this template.")
+        require(cfg.TRAINER.PROGRAD.T > 0, "ProGrad's T must be positive.")
 
     def backward(self, loss: Tensor, terms: Losses) -> None:
         scaled = self.scaler.scale(loss), self.scaler.scale(terms["distill"][1])

@@ -37,6 +37,7 @@ class Layout:
         self._windows = _windows(own.tolist(), _WINDOW_ROWS.get(device.type, _WINDOW_ROWS_ON_GPU))
         self._masks: dict[tuple[int, torch.dtype], list[Tensor]] = {}
         self._derived: dict[tuple[int, int], Layout] = {}
+        self._spans: dict[tuple[tuple[int, ...], int], Tensor] = {}
 
     def derive(self, shared: int, longer: int = 0) -> "Layout":
         if (shared, longer) not in self._derived:
@@ -47,6 +48,14 @@ class Layout:
     def row(self, owner: Tensor, position: Tensor) -> Tensor:
         """Where the token at `position` of class `owner` is kept."""
         return torch.where(position < self.shared, position, self.first_row[owner] + position - self.shared)
+
+    def span(self, starts: tuple[int, ...], count: int) -> Tensor:
+        """The rows of `count` tokens of each class. Kept, because a copy to a GPU would stall every step."""
+        if (starts, count) not in self._spans:
+            positions = (torch.tensor(starts)[:, None] + torch.arange(count)).to(self.device)
+            owners = torch.arange(len(starts), device=self.device)[:, None]
+            self._spans[starts, count] = self.row(owners, positions).flatten()
+        return self._spans[starts, count]
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, readers: int) -> Tensor:
         """Causal attention within each prompt.

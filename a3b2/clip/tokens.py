@@ -70,14 +70,14 @@ class TextTokens(Tokens):
         self._require_shared(start + rows.shape[-2])
         return super().replace(start, rows)
 
-    def replace_each(self, start: int | Tensor, rows: Tensor) -> "TextTokens":
+    def replace_each(self, start: int | tuple[int, ...], rows: Tensor) -> "TextTokens":
         """Overwrites with (classes, n, width) rows, or from a position that differs by class."""
-        tokens = self._unshared(start if isinstance(start, int) else int(start.min()))
-        device, classes = self.x.device, len(self.layout.lengths)
-        positions = torch.as_tensor(start, device=device).view(-1, 1) + torch.arange(rows.shape[-2], device=device)
-        targets = tokens.layout.row(torch.arange(classes, device=device)[:, None], positions).flatten()
-        rows = rows.expand(classes, -1, -1).flatten(0, 1).expand(len(self.x), -1, -1)
-        return dataclasses.replace(tokens, x=tokens.x.index_copy(1, targets, rows))
+        classes = len(self.layout.lengths)
+        starts = (start,) * classes if isinstance(start, int) else start
+        tokens = self._unshared(min(starts))
+        x = tokens.x.clone()
+        x[:, tokens.layout.span(starts, rows.shape[-2])] = rows.expand(classes, -1, -1).flatten(0, 1)
+        return dataclasses.replace(tokens, x=x)
 
     def insert(self, start: int, rows: Tensor) -> "TextTokens":
         self._require_shared(start)

@@ -10,6 +10,7 @@ from yacs.config import CfgNode
 
 from a3b2.clip import Backbone, find_backbone
 from a3b2.compat import stock_clip
+from a3b2.compat.patches import patch_torch
 from a3b2.config import get_cfg_default, require
 from a3b2.data import DATASET_REGISTRY, DatasetBase, Datum
 from a3b2.data.manager import DataManager, seed_everything
@@ -17,6 +18,7 @@ from a3b2.engine import TRAINER_REGISTRY, TrainerX
 from a3b2.engine.checkpoint import find_checkpoint, read_checkpoint
 from a3b2.engine.dassl_checkpoint import is_untrained, read_dassl_checkpoint
 from a3b2.engine.evaluator import compute_accuracy
+from a3b2.engine.hardware import pick_device
 from a3b2.engine.optim import build_lr_scheduler, build_optimizer
 from a3b2.errors import UserError
 
@@ -29,6 +31,7 @@ class DasslTrainerX(TrainerX):
 
     def __init__(self, cfg: CfgNode, dm: DataManager | None = None) -> None:
         stock_clip.serve(find_backbone(cfg.MODEL.BACKBONE.NAME, cfg.MODEL.BACKBONE.WEIGHTS))
+        patch_torch(pick_device(cfg))
         try:
             super().__init__(cfg, dm)
         except AttributeError as error:

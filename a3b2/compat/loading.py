@@ -1,4 +1,4 @@
-"""Importing a Dassl trainer, alone or with its repository, and the patches that it needs to run here."""
+"""Importing a Dassl trainer, alone or with its repository."""
 
 import argparse
 import importlib
@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import packaging.version
-import torch
 from yacs.config import CfgNode
 
 from a3b2.compat import dassl_names, stock_clip
@@ -84,7 +83,6 @@ def _prepare(home: Path, is_checkout: bool) -> None:
         _install({_LONE_PACKAGE: {"__path__": [str(home)]}})
     if not (is_checkout and (home / "clip").is_dir()):
         _install(stock_clip.MODULES)
-    _patch_torch()
     if is_checkout:
         sys.modules.pop("train", None)
         importlib.import_module("train")
@@ -97,29 +95,3 @@ def _install(modules: dict[str, dict[str, Any]]) -> None:
         parent, _, child = name.rpartition(".")
         if parent:
             setattr(sys.modules[parent], child, module)
-
-
-def _patch_torch() -> None:
-    def unchanged(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return self
-
-    class OneDevice(torch.nn.DataParallel):
-        def __new__(cls, module: Any, *args: Any, **kwargs: Any) -> Any:
-            return module
-
-    def load(path: Any, *args: Any, original: Any = torch.jit.load, **kwargs: Any) -> Any:
-        return stock_clip.Archive() if path == stock_clip.WEIGHTS else original(path, *args, **kwargs)
-
-    def on_cpu(move: Any) -> Any:
-        def moved(self: Any, *args: Any, **kwargs: Any) -> Any:
-            to_gpu = args and isinstance(args[0], str | torch.device) and torch.device(args[0]).type == "cuda"
-            return move(self, *(("cpu", *args[1:]) if to_gpu else args), **kwargs)
-
-        return moved
-
-    patches: list[tuple[Any, str, Any]] = [(torch.jit, "load", load), (torch.nn, "DataParallel", OneDevice)]
-    if not torch.cuda.is_available():
-        for kind in (torch.Tensor, torch.nn.Module):
-            patches += [(kind, "cuda", unchanged), (kind, "half", unchanged), (kind, "to", on_cpu(kind.to))]
-    for owner, name, replacement in patches:
-        setattr(owner, name, replacement)

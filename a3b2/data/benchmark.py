@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from a3b2.data.split import Contents, Split, read_split_file, under
-
-PLAIN_TEMPLATE = "a photo of a {}."
+from a3b2.task import PHOTO
 
 
 class Official(NamedTuple):
@@ -31,7 +30,7 @@ class Benchmark:
     official: Official
     image_dirs: tuple[str, ...] = ()  # under the root: CoOp's place first, then other publishers'
     marker = ""  # a folder that the image folder must hold
-    template = PLAIN_TEMPLATE
+    template = PHOTO
     position: int | None = None  # in the papers' tables, if it is in them
     variant_of: str | None = None  # a test set for a model trained on that data set
     default_source = False  # of transfer protocols

@@ -9,9 +9,10 @@ from functools import cache
 from pathlib import Path
 
 from a3b2.data.base import DATASET_REGISTRY
-from a3b2.data.benchmark import PLAIN_TEMPLATE, Benchmark
+from a3b2.data.benchmark import Benchmark
 from a3b2.errors import UserError, unknown
 from a3b2.registry import import_error, modules_of
+from a3b2.task import PHOTO
 
 PACKAGE = "a3b2.datasets"
 
@@ -21,7 +22,7 @@ class DatasetInfo:
     id: str  # in folder names and tables
     name: str  # upstream's spelling, which indexes the template tables of trainers
     spec: str  # the DATASET.NAME that finds it again
-    template: str = PLAIN_TEMPLATE
+    template: str = PHOTO
     benchmark: str | None = None
     variant_of: str | None = None
     default_source: bool = False
@@ -51,7 +52,7 @@ def _import_declarations() -> dict[str, UserError]:
 def _describe(cls: type) -> DatasetInfo:
     name = cls.__name__
     if not issubclass(cls, Benchmark):
-        return DatasetInfo(name.lower(), name, name, getattr(cls, "template", PLAIN_TEMPLATE))
+        return DatasetInfo(name.lower(), name, name, getattr(cls, "template", PHOTO))
     in_paper = cls.position is not None
     return DatasetInfo(cls.id, name, name, cls.template, cls.id, cls.variant_of, cls.default_source, in_paper)
 

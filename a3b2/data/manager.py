@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset, default_collate
 from yacs.config import CfgNode
 
 from a3b2.clip import Backbone
-from a3b2.data import Datum, LoadedDataset, load_dataset, read_image
+from a3b2.data import Datum, LoadedDataset, find_dataset, load_dataset, read_image
 from a3b2.data.transforms import build_transform
 from a3b2.errors import UserError
 from a3b2.files import digest
@@ -29,6 +30,16 @@ def seed_everything(*key: object) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
+
+
+def task_of(cfg: CfgNode, classnames: Sequence[str] = ()) -> Task:
+    info = find_dataset(cfg.DATASET.NAME)
+    return Task(
+        classnames=tuple(classnames),
+        template=cfg.DATASET.TEMPLATE or info.template,
+        benchmark=None if cfg.DATASET.TEMPLATE else info.benchmark,
+        seen=cfg.DATASET.SUBSAMPLE_CLASSES != "new" and not cfg.DATASET.SOURCE,
+    )
 
 
 class _Images(Dataset):
@@ -83,14 +94,16 @@ class Loader:
         self.dataset = items
         workers = cfg.DATALOADER.NUM_WORKERS
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        forks = sys.platform == "linux"  # elsewhere a worker imports the user's script again
         if workers < 0:  # on a CPU, workers would only take cores from the towers
-            workers = 0 if device.type == "cpu" else _MAX_WORKERS
-        workers = min(workers, cores, len(self.batches))
+            workers = _MAX_WORKERS if forks and device.type != "cpu" else 0
+        self.workers = workers = min(workers, cores, len(self.batches))
         self._loader = DataLoader(
             _Images(items, build_transform(cfg.INPUT, backbone, is_train), cfg.SEED),
             sampler=self.batches,
             batch_size=None,
             num_workers=workers,
+            multiprocessing_context="fork" if forks and workers else None,
             persistent_workers=is_train and workers > 0,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),  # keeps the loader from drawing on the global stream
@@ -128,13 +141,7 @@ class DataManager:
     @classmethod
     def from_config(cls, cfg: CfgNode, backbone: Backbone, device: torch.device) -> "DataManager":
         dataset = load_dataset(cfg)
-        task = Task(
-            classnames=tuple(dataset.classnames),
-            template=cfg.DATASET.TEMPLATE or dataset.info.template,
-            benchmark=None if cfg.DATASET.TEMPLATE else dataset.info.benchmark,
-            seen=cfg.DATASET.SUBSAMPLE_CLASSES != "new" and not cfg.DATASET.SOURCE,
-        )
-        return cls(cfg, backbone, device, task, dataset)
+        return cls(cfg, backbone, device, task_of(cfg, dataset.classnames), dataset)
 
     def set_epoch(self, epoch: int) -> None:
         self.train.batches.epoch = epoch

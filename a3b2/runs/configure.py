@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from yacs.config import CfgNode
 
 from a3b2.clip import Backbone, find_backbone
@@ -79,6 +80,8 @@ def configure(request: Request, recipe: Recipe) -> tuple[CfgNode, Backbone, list
         merge(cfg, {key: before[key] for key in overridden if key.startswith(_TRAINING_KEYS)})
     if method.foreign:
         cfg.PRECISION = "auto"  # such a trainer casts its own tensors, as its PREC says
+        if torch.backends.mps.is_available():
+            cfg.DEVICE = "cpu"  # it knows only CUDA and the CPU
     else:  # fp16 and amp both mean the fast precision, which is the default here
         options = cfg.TRAINER[trainer.node_name()]
         require_choice("PREC", options.PREC or "amp", ("fp16", "amp", "fp32"))

@@ -158,6 +158,9 @@ def run_plan(plan: Plan, devices: Sequence[str] = (), runs_per_device: int = 1) 
             f"There is no device '{device}'. Choose from: {', '.join(['cpu', *gpus])}.",
         )
     slots = list(devices or (gpus[:1] or ["cpu"]) * (runs_per_device > 1)) * runs_per_device
+    if set(devices) == {"cpu"}:  # a worker's environment can hide CUDA, but not MPS
+        for run in plan.runs:
+            run.cfg.DEVICE = "cpu"
     if not slots:
         pick_device(plan.runs[0].cfg)
     with Progress(plan) as report, contextlib.ExitStack() as stack:

@@ -1,6 +1,5 @@
 """Processes to do runs in: one that lasts for each device, and a fresh one for each Dassl trainer."""
 
-import multiprocessing
 import os
 import signal
 import threading
@@ -58,7 +57,6 @@ class Worker:
 
 
 def _start(parent: int) -> None:
-    multiprocessing.set_start_method(None, force=True)  # loky's own would slow the data loaders' start
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops its workers itself
 
     def leave_with_parent() -> None:

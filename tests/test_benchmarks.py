@@ -1,0 +1,15 @@
+"""That the benchmark runs and reports. No test depends on a time."""
+
+import sys
+
+from tests.lab import REPO
+
+
+def test_it_prints_ratios_against_the_plain_baseline(lab):
+    options = ("--methods", "coop", "--classes", 10, "--parts", "methods,table", "--test-images", 4, "--repeats", 1)
+    output = lab.process(sys.executable, "-m", "benchmarks", "--backbone", lab.backbone, *options, cwd=REPO)
+    rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in output.splitlines() if line[:1] == "|"]
+    measured = dict(zip(rows[0], rows[2], strict=True))
+    assert (measured["method"], measured["peer"], measured["batch"]) == ("coop", "plain", "32")
+    assert all(float(measured[column]) > 0 for column in ("step x", "eval x", "GB", "% of rate"))
+    assert [row[0] for row in rows[-3:]] == ["coop", "frozen features, once", "all"]
