@@ -16,6 +16,7 @@ from a3b2 import configs
 from a3b2.errors import UserError, unknown
 
 CONFIGS = Path(configs.__file__).parent
+TASKS = {"base2new": "B2N", "fewshot": "FS", "transfer": "CD"}  # each PROTOCOL, as MMRL's TASK key spells it
 
 
 def get_cfg_default() -> CfgNode:

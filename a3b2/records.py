@@ -1,7 +1,6 @@
 """What a run leaves in its folder. Nothing here imports torch, so tables appear at once."""
 
 import io
-import zipfile
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -141,8 +140,9 @@ def write_record(folder: Path, record: Record, predictions: Predictions) -> None
 
 def read_predictions(folder: Path) -> Predictions:
     path = folder / PREDICTIONS_FILE
+    data = io.BytesIO(path.read_bytes())
     try:
-        with np.load(path, allow_pickle=False) as arrays:
+        with np.load(data, allow_pickle=False) as arrays:
             return Predictions(*(arrays[name] for name in Predictions._fields))
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
+    except Exception as error:  # zipfile, zlib and NumPy each have several
         raise DamagedFile(f"{path} is damaged: {error}") from None

@@ -1,5 +1,6 @@
 """Kills, full disks and damaged files cost no finished result and give no wrong one."""
 
+import contextlib
 import errno
 import os
 import signal
@@ -7,10 +8,11 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 
 from a3b2.engine import TrainerX, hardware
-from a3b2.records import read_record
+from a3b2.records import DamagedFile, read_predictions, read_record
 from tests.killer import KILLS, POINTS
 from tests.lab import REPO, assert_equal_outputs
 
@@ -148,3 +150,14 @@ def test_with_the_weights_cached_no_connection_is_made(lab, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", lambda *args, **kwargs: attempts.append(args))
     lab.cli("run", "--methods", "zsclip", "--datasets", "digits", "--seeds", 1, "--eval-sample", 5)
     assert attempts == []
+
+
+def test_any_flipped_byte_of_the_predictions_is_harmless_or_reported(lab):
+    folder = lab.run("zsclip", protocol="fewshot")[0]
+    whole, expected = (folder / "predictions.npz").read_bytes(), read_predictions(folder)
+    for position in range(len(whole)):
+        (folder / "predictions.npz").write_bytes(
+            whole[:position] + bytes([whole[position] ^ 4]) + whole[position + 1 :]
+        )
+        with contextlib.suppress(DamagedFile):
+            assert all(map(np.array_equal, read_predictions(folder), expected))

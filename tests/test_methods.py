@@ -141,6 +141,18 @@ def test_promptsrc_tests_the_gaussian_average_of_its_epochs(lab):
         )
 
 
+def test_cocoop_encodes_a_bounded_number_of_prompts_at_a_time(lab, monkeypatch):
+    trainer, sizes = lab.trainer("cocoop", [f"thing {number}" for number in range(200)]), []
+    encode = trainer.clip.text.encode
+    monkeypatch.setattr(
+        trainer.clip.text, "encode", lambda tokens: sizes.append(tokens.x.shape[:2].numel()) or encode(tokens)
+    )
+    together = logits_of(trainer, IMAGES)
+    assert len(sizes) > 1
+    assert max(sizes) <= 2048
+    torch.testing.assert_close(together[4:5], logits_of(trainer, IMAGES[4:5]), rtol=0, atol=1e-4)
+
+
 def test_tcp_uses_its_own_adam_epsilon(lab):
     optimizer = lab.trainer("tcp").optim
     assert (type(optimizer), optimizer.defaults["eps"]) == (torch.optim.Adam, 1e-3)

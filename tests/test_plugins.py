@@ -106,3 +106,63 @@ def test_a_lone_dassl_trainer_gets_the_stock_clip_and_its_options_from_yaml(lab,
 
     options = ("--plugin", plugin, "--trainer", "Offset", "--backbone", lab.backbone, "DATASET.NAME", "dtd")
     assert "reads the config key OFFSET" in lab.process(sys.executable, TESTS.parent / "train.py", *options, status=1)
+
+
+def write_plugin(folder, *replacements):
+    code = BASELINE
+    for old, new in replacements:
+        assert old in code
+        code = code.replace(old, new)
+    (folder / "mine.py").write_text(code)
+    return folder / "mine.py"
+
+
+def test_an_edit_to_a_helper_gives_one_new_row_over_all_data_sets(lab, tmp_path):
+    plugin = write_plugin(tmp_path, ("import torch", "import torch\nimport my_helper"))
+    photos, rows = shutil.copytree(lab.root / "dtd/images", tmp_path / "photos"), []
+    for factor, datasets in ((1, ["digits"]), (2, ["digits", photos])):
+        (tmp_path / "my_helper.py").write_text(f"FACTOR = {factor}")
+        folders = lab.run("shift", datasets, plugins=plugin, eval_sample=6)
+        rows.append({read_record(folder).identity.variant for folder in folders})
+    assert [len(variants) for variants in rows] == [1, 1]
+    assert rows[0] != rows[1]
+
+
+def test_a_parameter_made_of_clips_own_tensor_trains_a_copy(lab, tmp_path):
+    own = ("torch.zeros(self.clip.embed_dim)", "self.clip.image.projection[0]")
+    shared = lab.trainer("zsclip", settings={"PRECISION": "auto", "DEVICE": "auto"}).clip.image.projection
+    before = shared.clone()
+    lab.run("shift", plugins=write_plugin(tmp_path, own))
+    assert shared.equal(before)
+
+
+def test_parameters_for_each_class_never_serve_as_many_other_classes(lab, tmp_path):
+    plugin = write_plugin(tmp_path, ("torch.zeros(self.clip.embed_dim)", "torch.zeros_like(self.frozen_text)"))
+    assert "cannot serve other classes" in lab.sweep("--plugin", plugin, "--methods", "shift", status=1)
+    assert len(list(lab.output.rglob("result.json"))) == 1
+
+
+def test_buffers_are_saved_if_training_changes_them_and_otherwise_rebuilt(lab, tmp_path):
+    buffers = "self.register_buffer('steps', torch.zeros(1)); self.register_buffer('text', self.frozen_text)"
+    plugin = write_plugin(
+        tmp_path,
+        ("        self.shift =", f"        {buffers}\n        self.shift ="),
+        ("        return self.frozen_text", "        self.steps += self.training\n        return self.text"),
+    )
+    trained, _ = lab.run("shift", plugins=plugin)
+    assert read_checkpoint(trained / MODEL_FILE)[0].keys() == {"shift", "steps"}
+    assert a3b2.load_run(trained, ["a", "b"], plugin=plugin)._trainer.model.steps.item() == 2
+
+
+def test_a_subclass_of_a_shipped_trainer_keeps_its_options(lab, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from a3b2.engine import TRAINER_REGISTRY\nfrom a3b2.trainers.coop import CoOp\n"
+        "@TRAINER_REGISTRY.register()\nclass Mine(CoOp):\n    footnotes = 'One note.'\n"
+    )
+    record = read_record(lab.run("Mine", plugins=tmp_path / "mine.py", settings={"TRAINER.COOP.N_CTX": 3})[0])
+    assert (record.cost.trainable, record.footnotes[0]) == (3 * 32, "One note.")
+
+
+def test_losses_in_another_form_are_explained(lab, tmp_path):
+    bare = ("    def text_features", "    def losses(self, x, y):\n        return self(x).sum()\n    def text_features")
+    assert "with its weight" in lab.sweep("--plugin", write_plugin(tmp_path, bare), "--methods", "shift", status=1)

@@ -32,9 +32,9 @@ def test_zero_shot_gives_openais_figures_on_caltech101(data_root, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", TRAINED)
 def test_gradients_at_the_default_precision_point_as_in_fp32(method, data_root):
-    gradients = []
+    gradients, size = [], min(resolve(method).cfg.DATALOADER.TRAIN_X.BATCH_SIZE, 32)
     for precision in ("fp32", "auto"):
-        run = resolve(method, settings={"PRECISION": precision, "DATALOADER.TRAIN_X.BATCH_SIZE": 4})
+        run = resolve(method, settings={"PRECISION": precision, "DATALOADER.TRAIN_X.BATCH_SIZE": size})
         run.cfg.DATASET.ROOT = str(data_root)
         trainer = run.method.load()(run.cfg)
         randomise(trainer, std=0.002)  # or what starts at zero would hide the gradients behind it

@@ -8,6 +8,7 @@ import pytest
 
 import a3b2
 from a3b2.config import CONFIGS
+from a3b2.engine.checkpoint import read_header
 from a3b2.errors import UserError
 from a3b2.records import read_record
 from tests.lab import assert_equal_outputs
@@ -124,6 +125,13 @@ def test_missing_images_and_long_class_names_are_found_before_training(lab, tmp_
         (("--datasets", "imagenet_a"), "test set only"),
         (("--datasets", "imagenet", "--split", "val"), "no validation images"),
         (("--datasets", "imagenet", "TEST.FINAL_MODEL", "best_val"), "must not select on its test split"),
+        (("OPTIM.ADAM_BETA1", "1.5"), "Invalid beta"),
+        (("OPTIM.STEPSIZE", "[]"), "cannot be empty"),
+        (("INPUT.PIXEL_STD", "0,0,0"), "three numbers each"),
+        (("INPUT.COLORJITTER_H", "0.9"), "above 0.5"),
+        (("MODEL.HEAD.NAME", "mlp"), "nothing here uses it"),
+        (("--methods", "mmrlpp", "TRAINER.MMRLpp.RES_LORA_DIM", "0"), "at least 1"),
+        (("--slurm-option", "time=5"), "needs --slurm"),
         (("--stage", "test"), "Train it first"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, tuple) else "",
@@ -137,8 +145,6 @@ def test_a_mistake_is_one_message_before_any_work(lab, arguments, message):
 def test_best_val_keeps_the_epoch_that_was_best_on_validation(lab):
     settings = {"TEST.FINAL_MODEL": "best_val", "OPTIM.MAX_EPOCH": 4, "TRAIN.CHECKPOINT_FREQ": 1, "OPTIM.LR": 0.05}
     folder = lab.run(settings=settings, protocol="fewshot")[0]
-    from a3b2.engine.checkpoint import read_header
-
     curve = read_record(folder).curves["val_accuracy"]
     best = folder / f"model-{curve.index(max(curve)) + 1}.safetensors"
     assert read_header(best).digest == read_record(folder).digests.checkpoint
@@ -170,3 +176,24 @@ def test_a_worker_sees_its_own_gpu_among_the_visible_ones(monkeypatch):
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
     assert [device_environment(device, False)["CUDA_VISIBLE_DEVICES"] for device in ("1", "cpu")] == ["7", ""]
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ("{CASES: [{datasets: [caltech11], OPTIM.LR: 0.5}]}", "Did you mean 'caltech101'"),
+        ("{CASES: [{shots: 2, OPTIM.LR: 0.5}]}", "Expected `array`"),
+        ("{FOOTNOTES: hello}", "Expected `array"),
+        ("{CASE: []}", "unknown field `CASE`"),
+        ("{BASE: mine.yaml}", "its own RECIPE.BASE"),
+    ],
+)
+def test_a_mistake_in_a_recipe_is_named(lab, tmp_path, section, message):
+    (tmp_path / "mine.yaml").write_text(f"RECIPE: {section}")
+    assert message in lab.sweep("--config-file", tmp_path / "mine.yaml", status=1)
+
+
+def test_a_case_names_a_data_set_in_either_spelling(lab, tmp_path):
+    (tmp_path / "mine.yaml").write_text("RECIPE: {CASES: [{datasets: [DescribableTextures], OPTIM.LR: 0.5}]}")
+    folders = lab.run(datasets=["dtd", "eurosat"], config_file=tmp_path / "mine.yaml", protocol="fewshot")
+    assert [read_record(folder).config["OPTIM.LR"] for folder in folders] == [0.5, 0.0003]

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import a3b2
+from a3b2.engine.checkpoint import read_header
 from a3b2.records import read_record
 from tests.lab import REPO, assert_equal_runs
 
@@ -106,7 +107,7 @@ def test_an_authors_checkpoint_is_evaluated_and_marked(lab, tmp_path):
     torch.save({"state_dict": {"ctx": torch.ones(4, 32)}}, tmp_path / "model.pth.tar-200")
     flags = ("--trainer", "CoOp", "--model-dir", tmp_path, "--load-epoch", 200, "--output-dir", lab.output)
     lab.train(*flags, *NEW, "DATASET.NUM_SHOTS", 16)
-    assert "weights=imported" in read_record(lab.output).identity.variant
+    assert "model=imported" in read_record(lab.output).identity.variant
 
 
 def test_no_train_no_test_resume_and_initial_weights(lab):
@@ -127,3 +128,44 @@ def test_no_train_no_test_resume_and_initial_weights(lab):
         0,
     )
     assert read_record(lab.output / "c").digests.checkpoint == read_record(lab.output / "b").digests.checkpoint
+
+
+def test_an_epoch_is_the_one_that_was_asked_for_and_overwrites_no_other(lab):
+    settings = {"OPTIM.MAX_EPOCH": 3, "TRAIN.CHECKPOINT_FREQ": 1, "TEST.FINAL_MODEL": "best_val"}
+    trained, novel = lab.run("coop", settings=settings)
+    final = read_record(novel)
+    lab.train("--trainer", "coop", "--model-dir", trained / "model-1.safetensors", *NEW)
+    lab.train("--trainer", "coop", "--model-dir", trained, "--load-epoch", 3, *NEW)
+    assert read_record(novel) == final
+    for epoch in (1, 3):
+        (folder,) = lab.output.glob(f"base2new/test_new/*/*/*/*epoch={epoch}*/seed1")
+        assert read_record(folder).digests.checkpoint == read_header(trained / f"model-{epoch}.safetensors").digest
+    flags = ("--trainer", "coop", "--model-dir", trained / "model-1.safetensors", "--load-epoch", 2)
+    assert "not the checkpoint of epoch 2" in lab.train(*flags, *NEW, status=1)
+
+
+def test_one_imported_checkpoint_never_overwrites_the_result_of_another(lab, tmp_path):
+    for seed in (1, 2):
+        torch.save({"state_dict": {"ctx": torch.full((4, 32), seed)}}, tmp_path / f"{seed}.pth")
+    flags = ("--trainer", "CoOp", *NEW, "--model-dir")
+    lab.train(*flags, tmp_path / "1.pth")
+    assert "Give this one's --seed" in lab.train(*flags, tmp_path / "2.pth", status=1)
+    lab.train(*flags, tmp_path / "2.pth", "--seed", 2)
+    assert a3b2.table_frame(lab.output).query("metric == 'novel'").n.max() == 2
+
+
+def test_mmrls_task_key_brings_its_values_for_the_data_set(lab, tmp_path):
+    (tmp_path / "vit_b16.yaml").write_text("TRAINER: {MMRLpp: {REG_WEIGHT: 1.0, ALPHA: 0.5}}")
+    flags = ("--trainer", "MMRLpp", "--config-file", tmp_path / "vit_b16.yaml", "--output-dir", lab.output)
+    lab.train(*flags, *BASE, "TASK", "B2N")
+    config = read_record(lab.output).config
+    assert [config[f"TRAINER.MMRLpp.{key}"] for key in ("REG_WEIGHT", "BETA", "ALPHA")] == [3, 0.6, 0.5]
+
+
+def test_a_checkpoint_brings_its_preprocessing_and_the_log_shows_a_prompt_and_the_time_left(lab):
+    flags = ("--trainer", "cocoop", "--output-dir")
+    log = lab.train(*flags, lab.output / "a", *BASE, "INPUT.INTERPOLATION", "bilinear")
+    assert "3 classes, such as 'a photo of a apple.'" in log
+    assert " eta 0:00:" in log
+    lab.train(*flags, lab.output / "b", "--model-dir", lab.output / "a", *NEW)
+    assert read_record(lab.output / "b").config["INPUT.INTERPOLATION"] == "bilinear"

@@ -107,5 +107,6 @@ class MMRL(ClipTrainer):
         options = cfg.TRAINER[cls.node_name()]
         blocks = list(options.REP_LAYERS)
         require(blocks and blocks == sorted(set(blocks)), "REP_LAYERS must list blocks in rising order.")
-        require(min(options.REP_DIM, options.N_REP_TOKENS) >= 1, "REP_DIM and N_REP_TOKENS must be at least 1.")
+        for key in options:
+            require(not key.endswith(("_DIM", "_TOKENS")) or options[key] >= 1, f"{key} must be at least 1.")
         backbone.require_blocks(f"TRAINER.{cls.node_name()}.REP_LAYERS", *blocks)

@@ -100,6 +100,8 @@ def carry_out(plan: "Plan", options: dict[str, Any]) -> "Summary | None":
     from a3b2.runs.slurm import run_on_slurm
     from a3b2.runs.sweep import run_plan
 
+    if options["slurm_option"] and not options["slurm"]:
+        raise UserError("--slurm-option needs --slurm.")
     if options["dry_run"]:
         _print_plan(plan)
         return None

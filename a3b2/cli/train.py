@@ -18,6 +18,7 @@ _KEYS = {
     "backbone": "MODEL.BACKBONE.NAME",
     "weights": "MODEL.BACKBONE.WEIGHTS",
     "head": "MODEL.HEAD.NAME",
+    "train_epoch": "OPTIM.MAX_EPOCH",
     "transforms": "INPUT.TRANSFORMS",
     "source_domains": "DATASET.SOURCE_DOMAINS",
     "target_domains": "DATASET.TARGET_DOMAINS",
@@ -52,6 +53,7 @@ class _WithLists(click.Command):
 @click.option("--no-train", is_flag=True, help="Only check that the trainer can be built.")
 @click.option("--resume", help="Another folder with this run, to continue from. A run's own folder needs no flag.")
 @click.option("--transforms", help="Training transforms.")
+@click.option("--train-epoch", type=int, hidden=True)
 @click.option("--head", hidden=True)
 @click.option("--source-domains", hidden=True)
 @click.option("--target-domains", hidden=True)

@@ -22,6 +22,8 @@ from a3b2.engine.hardware import pick_device
 from a3b2.engine.optim import build_lr_scheduler, build_optimizer
 from a3b2.errors import UserError
 
+_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
+
 
 class DasslTrainerX(TrainerX):
     resumable = False  # such a trainer may keep state that the engine cannot see, so it starts again
@@ -58,7 +60,8 @@ class DasslTrainerX(TrainerX):
 
     def from_upstream(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         trainable = self.trainable()
-        frozen = {name for model in self._models.values() for name in model.state_dict()} - trainable.keys()
+        present = self._named("parameters") | self._named("buffers")
+        frozen = {name for name in present if not name.endswith(_STATISTICS)} - trainable.keys()
         return {
             name: t for name, t in state.items() if name in trainable or not (name in frozen or is_untrained(name, ()))
         }

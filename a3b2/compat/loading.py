@@ -14,12 +14,12 @@ import packaging.version
 from yacs.config import CfgNode
 
 from a3b2.compat import dassl_names, stock_clip
+from a3b2.config import TASKS
 from a3b2.engine import TRAINER_REGISTRY, TrainerX
 from a3b2.errors import UserError
 from a3b2.registry import import_error
 
 _LONE_PACKAGE = "dassl_trainers"  # holds a lone file and its siblings, so that relative imports work
-_TASKS = {"base2new": "B2N", "fewshot": "FS", "transfer": "CD"}  # MMRL's train.py must be told the protocol
 _loaded: list[Path] = []
 
 
@@ -53,7 +53,7 @@ def checkout_config(trainer: str, config_file: Path, dataset_name: str, protocol
             trainer=trainer,
             config_file=str(config_file),
             dataset_config_file=str(dataset_file),
-            opts=["TASK", _TASKS[protocol]] if "TASK" in probe else [],
+            opts=["TASK", TASKS[protocol]] if "TASK" in probe else [],
         )
         try:
             cfg = script.setup_cfg(arguments)

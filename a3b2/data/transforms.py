@@ -25,6 +25,13 @@ def complete_input(options: CfgNode, backbone: Backbone) -> None:
         "normalize" in options.TRANSFORMS,
         "INPUT.TRANSFORMS must include normalize: CLIP was trained with it.",
     )
+    mean, std = options.PIXEL_MEAN, options.PIXEL_STD
+    require(
+        len(mean) == len(std) == 3 and all(isinstance(value, int | float) for value in mean + std) and min(std) > 0,
+        "INPUT.PIXEL_MEAN and PIXEL_STD need three numbers each, the latter above 0.",
+    )
+    jitter = [options[f"COLORJITTER_{letter}"] for letter in "BCSH"]
+    require(min(jitter) >= 0 and jitter[-1] <= 0.5, "INPUT.COLORJITTER_* cannot be negative, nor the hue's above 0.5.")
     scale = options.RRCROP_SCALE
     require(len(scale) == 2 and 0 < scale[0] <= scale[1] <= 1, "INPUT.RRCROP_SCALE must be like (0.08, 1.0).")
 

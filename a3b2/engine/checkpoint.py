@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import pickle
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -35,6 +34,7 @@ class Origin(msgspec.Struct):
     identity: Identity
     tags: list[str]  # the part of its variant that concerns training
     training: str  # digest of its settings
+    code: str = ""  # digest of its plug-in
 
 
 class Header(msgspec.Struct, kw_only=True):
@@ -87,14 +87,26 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], Header]:
     return tensors, header
 
 
+def epoch_of(path: Path) -> int | None:
+    """None for a model that was chosen on validation."""
+    if path.suffix != ".safetensors":
+        number = path.name.rpartition("-")[2]
+        return int(number) if number.isdecimal() else None
+    header = read_header(path)
+    chosen = path.name == MODEL_FILE and header.config["TEST.FINAL_MODEL"] == "best_val"
+    return None if chosen else header.history.epochs
+
+
 def find_checkpoint(location: Path, epoch: int | None = None) -> Path:
     """The checkpoint in a run folder, ours or Dassl's. Without an epoch, a folder must leave no choice."""
     if location.is_file():
+        if epoch is not None and epoch_of(location) != epoch:
+            raise UserError(f"{location} is not the checkpoint of epoch {epoch}.")
         return location
     if not location.is_dir():
         raise UserError(f"There is no checkpoint or run folder at {location}.")
     final = location / MODEL_FILE
-    if final.is_file() and (epoch is None or read_header(final).history.epochs == epoch):
+    if final.is_file() and (epoch is None or epoch_of(final) == epoch):
         return final
     patterns = ("model*.safetensors", "model*.pth.tar*", "*/model*.pth.tar*")
     present = sorted(path for pattern in patterns for path in location.glob(pattern))
@@ -142,5 +154,5 @@ def read_resume(path: Path) -> dict[str, Any] | None:
             if archive.testzip():  # torch writes checksums but does not verify them
                 return None
         return torch.load(path, map_location="cpu", weights_only=True)
-    except (FileNotFoundError, zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError):
+    except Exception:  # zipfile, zlib, pickle and torch each have several
         return None

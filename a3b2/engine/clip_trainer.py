@@ -23,11 +23,19 @@ class ClipTrainer(TrainerX):
         precision = pick_precision(self.cfg.PRECISION, self.device)
         self.clip = load_clip(self.backbone, self.device, DTYPES[precision])
         self.model = self.model_class(self.clip, self.dm.task, self.cfg.TRAINER[self.node_name()]).to(self.device)
+        shared = {
+            tensor.untyped_storage().data_ptr()
+            for tower in (self.clip.image, self.clip.text)
+            for tensor in tower.tensors.values()
+        }
+        for tensor in (*self.model.parameters(), *self.model.buffers()):
+            if tensor.untyped_storage().data_ptr() in shared:  # training it would change CLIP for every later run
+                tensor.data = tensor.data.clone()
         if not self.trains:
             self.register_model("model", self.model)
             return
         if not any(parameter.requires_grad for parameter in self.model.parameters()):
-            raise UserError(f"{type(self).__name__} has no parameter to train. If that is meant, set trains = False.")
+            raise UserError(f"{type(self).__name__} has no parameter to train. Set its model_class, or trains = False.")
         self.optim = build_optimizer(self.model, self.cfg.OPTIM)
         self.sched = build_lr_scheduler(self.optim, self.cfg.OPTIM)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=precision == "fp16")
@@ -35,6 +43,8 @@ class ClipTrainer(TrainerX):
 
     def forward_backward(self, batch: Batch) -> dict[str, Any]:
         losses = self.model.losses(*self.parse_batch_train(batch))
+        if not (isinstance(losses, dict) and all(isinstance(term, tuple) for term in losses.values())):
+            raise UserError('losses() must give each term with its weight, as in {"ce": (1.0, cross_entropy)}.')
         loss = torch.stack([weight * value for weight, value in losses.values() if weight]).sum()
         self.optim.zero_grad()
         self.backward(loss, losses)

@@ -9,6 +9,7 @@ from torch import nn
 from yacs.config import CfgNode
 
 from a3b2.config import require, require_choice
+from a3b2.errors import UserError
 
 
 def check_optim(options: CfgNode) -> None:
@@ -18,6 +19,11 @@ def check_optim(options: CfgNode) -> None:
     require(options.MAX_EPOCH >= 1, "OPTIM.MAX_EPOCH must be at least 1.")
     for key in ("LR", "WEIGHT_DECAY", "MOMENTUM", "ADAM_EPS", "WARMUP_CONS_LR", "WARMUP_MIN_LR"):
         require(options[key] >= 0, f"OPTIM.{key} cannot be negative.")
+    require(options.STEPSIZE, "OPTIM.STEPSIZE cannot be empty.")
+    try:
+        build_optimizer([torch.zeros(1)], options)
+    except ValueError as error:
+        raise UserError(f"OPTIM: {error}") from None
 
 
 def build_optimizer(

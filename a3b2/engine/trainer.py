@@ -1,6 +1,8 @@
 """The training loop, with the interface of Dassl's `TrainerX`."""
 
+import dataclasses
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,7 +17,7 @@ from a3b2.config import flatten
 from a3b2.data.manager import DataManager, seed_everything
 from a3b2.engine import checkpoint
 from a3b2.engine.checkpoint import MODEL_FILE, RESUME_FILE, Header, History, Origin
-from a3b2.engine.dassl_checkpoint import read_dassl_checkpoint
+from a3b2.engine.dassl_checkpoint import is_untrained, read_dassl_checkpoint
 from a3b2.engine.evaluator import Evaluator
 from a3b2.engine.hardware import pick_device
 from a3b2.engine.monitor import Monitor
@@ -59,10 +61,15 @@ class TrainerX:
         self.evaluator = Evaluator(list(self.dm.task.classnames), cfg.TEST.PER_CLASS_RESULT)
         seed_everything(cfg.SEED)
         self.build_model()
+        self._first_buffers = {
+            name: t.clone() for name, t in self._named("buffers").items() if not is_untrained(name, ())
+        }
 
     @classmethod
     def node_name(cls) -> str:
-        return cls.options_node or cls.__name__.upper()
+        """A trainer that extends another one's options keeps its node."""
+        declaring = [base for base in cls.__mro__ if vars(base).get("options")] or [cls]
+        return cls.options_node or declaring[-1].__name__.upper()
 
     @classmethod
     def check(cls, cfg: CfgNode, backbone: Backbone) -> None:
@@ -70,7 +77,7 @@ class TrainerX:
 
     @classmethod
     def is_class_specific(cls, cfg: CfgNode) -> bool:
-        """Whether the trained tensors belong to the training classes, and so cannot serve any others."""
+        """Whether the trained tensors belong to the training classes. Saying so refuses a transfer before training."""
         return False
 
     def check_cfg(self, cfg: CfgNode) -> None:
@@ -212,18 +219,19 @@ class TrainerX:
         return results["accuracy"]
 
     def trainable(self) -> dict[str, Tensor]:
-        """Everything that training changes, by name: parameters, and the statistics of batch norms."""
-        tensors: dict[str, Tensor] = {}
-        for prefix, model in self._models.items():
-            prefix = prefix if len(self._models) > 1 else ""
-            tensors.update((name, p) for name, p in model.named_parameters(prefix) if p.requires_grad)
-            for name, module in model.named_modules(prefix=prefix):
-                if isinstance(module, nn.modules.batchnorm._NormBase):
-                    tensors.update(module.named_buffers(name))
-        return tensors
+        """Everything that training changes, by name: parameters, and buffers that have left their first value."""
+        parameters = {name: tensor for name, tensor in self._named("parameters").items() if tensor.requires_grad}
+        buffers = self._named("buffers")
+        return parameters | {
+            name: buffers[name] for name, first in self._first_buffers.items() if not torch.equal(buffers[name], first)
+        }
 
     def set_trainable(self, tensors: dict[str, Tensor], source: object) -> None:
-        checkpoint.assign_strictly(self.trainable(), tensors, source)
+        buffers = {name: tensor for name, tensor in self._named("buffers").items() if name in self._first_buffers}
+        targets = {
+            name: t for name, t in (buffers | self.trainable()).items() if name in tensors or name not in buffers
+        }
+        checkpoint.assign_strictly(targets, tensors, source)
         self.set_model_mode("eval")  # drops whatever was computed from the old values
 
     def save_model(self, path: Path) -> None:
@@ -249,13 +257,27 @@ class TrainerX:
         tensors, header = checkpoint.read_checkpoint(path)
         if header.weights != self.backbone.weights_digest():
             raise UserError(f"{path} was trained on other CLIP weights than those of {self.backbone.name}.")
-        if self.is_class_specific(self.cfg) and header.classnames != list(self.dm.task.classnames):
+        if header.classnames != list(self.dm.task.classnames) and self._grows_with_classes(tensors):
             raise UserError(f"{path} holds tensors for each of its own classes, and cannot serve other classes.")
         self.set_trainable(tensors, path)
 
     def from_upstream(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """The trained tensors of an authors' checkpoint, under the names of `trainable`."""
         raise NotImplementedError
+
+    def _grows_with_classes(self, names: Iterable[str]) -> bool:
+        """Such tensors would otherwise load, without complaint, onto any other classes of the same number."""
+        task = dataclasses.replace(self.dm.task, classnames=("one", "two", "three")[: 2 + (self.num_classes == 2)])
+        other = type(self)(self.cfg, DataManager(self.cfg, self.backbone, self.device, task))
+        ours, theirs = (trainer._named("parameters") | trainer._named("buffers") for trainer in (self, other))
+        return any(name in ours and (name not in theirs or ours[name].shape != theirs[name].shape) for name in names)
+
+    def _named(self, kind: str) -> dict[str, Tensor]:
+        return {
+            name: tensor
+            for prefix, model in self._models.items()
+            for name, tensor in getattr(model, f"named_{kind}")(prefix if len(self._models) > 1 else "")
+        }
 
     def _stateful(self) -> list[Any]:
         others = [*_distinct(self._scheds), getattr(self, "scaler", None)]

@@ -27,6 +27,7 @@ _TRAINING_KEYS = (
     "INPUT.TRANSFORMS",
     "INPUT.RRCROP_SCALE",
     "TEST.FINAL_MODEL",
+    "MODEL.INIT_WEIGHTS",
 )
 
 
@@ -41,6 +42,7 @@ class Request:
     seed: int = 1
     root: str | Path = "data"
     config_file: str | Path | None = None
+    shipped_options: bool = False  # take the method's own options from the shipped recipe, over the config file's
     overrides: Mapping[str, Any] = field(default_factory=dict)
     trained: Header | None = None  # of the checkpoint to evaluate, whose settings then come before the recipe's
 
@@ -68,7 +70,7 @@ def configure(request: Request, recipe: Recipe) -> tuple[CfgNode, Backbone, list
         cfg = method_defaults(method)
         merge(cfg, recipe.settings | recipe.for_training(request.trained_on, request.shots), open_ended)
     if request.trained:
-        merge(cfg, _inherited(request.trained, cfg, method, target), open_ended)
+        merge(cfg, _inherited(request.trained, cfg, method), open_ended)
     if target:
         merge(cfg, recipe.for_target(request.dataset.id))
 
@@ -119,12 +121,10 @@ def configure(request: Request, recipe: Recipe) -> tuple[CfgNode, Backbone, list
     return cfg, backbone, changed
 
 
-def _inherited(trained: Header, cfg: CfgNode, method: Method, target: bool) -> dict[str, Any]:
+def _inherited(trained: Header, cfg: CfgNode, method: Method) -> dict[str, Any]:
     """A model is evaluated with the settings that it was trained with, whether or not they are given again."""
     settings = {key: value for key, value in effective(trained.config).items() if key not in SCORING_KEYS}
     settings.pop("MODEL.INIT_WEIGHTS", None)
-    if target:
-        settings.pop("DATASET.TEMPLATE")
     known = flatten(cfg)
     return {key: value for key, value in settings.items() if key in known or method.foreign}
 
@@ -142,5 +142,7 @@ def _check(cfg: CfgNode) -> None:
     flat = flatten(cfg)
     for key in ("DATALOADER.TRAIN_X.BATCH_SIZE", "DATALOADER.TEST.BATCH_SIZE", "TRAIN.PRINT_FREQ"):
         require(flat[key] >= 1, f"{key} must be at least 1.")
+    for key in ("MODEL.HEAD.NAME", "DATASET.SOURCE_DOMAINS", "DATASET.TARGET_DOMAINS"):
+        require(not flat[key], f"{key} must stay empty: nothing here uses it.")
     if cfg.DATASET.TEMPLATE:
         check_template(cfg.DATASET.TEMPLATE)

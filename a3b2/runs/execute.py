@@ -16,7 +16,7 @@ from a3b2 import records
 from a3b2.config import flatten
 from a3b2.data import check_files
 from a3b2.engine import ClipTrainer, TrainerX, hardware
-from a3b2.engine.checkpoint import Origin, find_checkpoint, read_header, tensors_digest
+from a3b2.engine.checkpoint import MODEL_FILE, Origin, find_checkpoint, read_header
 from a3b2.errors import UserError
 from a3b2.files import digest, write_atomically
 from a3b2.records import Cost, Digests, Record, Start
@@ -81,7 +81,7 @@ def build_trainer(run: Run, precision: str = "") -> TrainerX:
     cfg.freeze()
     print(f"** Config **\n{cfg}")
     trainer = run.method.load()(cfg)
-    trainer.origin = Origin(run.identity, run.tags, run.digest)
+    trainer.origin = Origin(run.identity, run.tags, run.digest, run.settings.get("plug-in code", ""))
     trainer.saved_config = run.config | flatten(run.cfg.MODEL.BACKBONE, "MODEL.BACKBONE.")  # local weights by path
     data = trainer.dm.dataset
     if data.info.own:  # the split may be one that we made, and the user's folder is never written to
@@ -102,12 +102,12 @@ def _work(run: Run, start: Start) -> Record | None:
             trainer.train()
             if run.cfg.TEST.NO_TEST:
                 return None
-            checkpoint = tensors_digest(trainer.trainable())
+            checkpoint = read_header(run.folder / MODEL_FILE).digest
         else:
             checkpoint = ""
             if run.trains:
                 assert run.model is not None
-                path = find_checkpoint(run.model, run.epoch)
+                path = find_checkpoint(run.model)
                 trainer.load_checkpoint(path)
                 checkpoint = state.model_digest(run)
                 origin = read_header(path).origin if path.suffix == ".safetensors" else None

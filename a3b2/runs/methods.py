@@ -1,6 +1,7 @@
 """The methods at hand: the files in trainers/, and plug-ins."""
 
 import ast
+import functools
 import importlib
 import importlib.util
 import sys
@@ -35,8 +36,16 @@ class Method:
 
     def code_digest(self) -> str:
         """Of a plug-in's code, whose edits change results as settings do. Comments do not count."""
-        files = [self.file, *sorted(self.checkout.glob("clip/*.py"))] if self.checkout else [self.file]
-        return digest([ast.unparse(ast.parse(file.read_bytes())) for file in files])
+        files = [self.file]
+        if self.checkout:
+            files += [self.checkout / "train.py", *sorted(self.checkout.glob("clip/*.py"))]
+        for file in files:  # grows by the files nearby that each one imports
+            for module in _code(file.read_bytes())[1]:
+                for folder in (file.parent, self.checkout or self.file.parent):
+                    stem = folder.joinpath(*module.split("."))
+                    found = [stem.with_name(f"{stem.name}.py"), stem / "__init__.py"]
+                    files += [path for path in found if path.is_file() and path not in files]
+        return digest([_code(file.read_bytes())[0] for file in files])
 
 
 @dataclass
@@ -89,9 +98,7 @@ def _methods_in(file: Path, label: str, checkout: Path | None) -> list[Method]:
         nodes = list(ast.walk(ast.parse(file.read_bytes(), file)))
     except SyntaxError:
         raise import_error(file) from None
-    imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    imported += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-    if checkout or any(name.partition(".")[0] == "dassl" for name in imported):
+    if checkout or any(name.partition(".")[0] == "dassl" for name in _imports(nodes)):
         label = label or file.stem
         return [
             Method(f"{label}:{node.name}", node.name, file, label, foreign=True, checkout=checkout)
@@ -104,6 +111,25 @@ def _methods_in(file: Path, label: str, checkout: Path | None) -> list[Method]:
     if not label and len(names) == 1:
         return [Method(file.stem, names[0], file)]
     return [Method(f"{file.stem}:{name}", name, file, label) for name in names]
+
+
+def _imports(nodes: Sequence[ast.AST]) -> list[str]:
+    """Every dotted name that may be an imported module."""
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            names += [node.module or "", *(f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names)]
+    return list(filter(None, names))
+
+
+@functools.lru_cache(maxsize=256)
+def _code(source: bytes) -> tuple[str, list[str]]:
+    """The source without its comments and layout, and its imports."""
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:
+        return source.hex(), []
+    return ast.unparse(tree), _imports(list(ast.walk(tree)))
 
 
 def _import(file: Path) -> str:

@@ -1,14 +1,33 @@
 """A method's settings for a protocol, as YAML: Dassl's keys, and a RECIPE section of our own."""
 
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from a3b2.config import CONFIGS, flatten, read_yaml
+from a3b2.data import find_dataset
 from a3b2.errors import UserError, some
 from a3b2.runs.methods import Method
 
-_CONDITIONS = ("datasets", "shots", "targets")
+
+class _About(msgspec.Struct, rename="upper", forbid_unknown_fields=True):
+    base: str = ""
+    origin: Literal["", "released", "inferred"] = ""
+    footnotes: list[str] | None = None
+    cases: list[dict[str, Any]] | None = None
+
+
+class Case(msgspec.Struct):
+    """Settings that hold for some data sets or shots in training, or for some targets of a transfer."""
+
+    settings: dict[str, Any]
+    datasets: list[str] = []
+    shots: list[int] = []
+    targets: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -17,28 +36,33 @@ class Recipe:
     file: Path
     shipped: bool
     settings: dict[str, Any] = field(default_factory=dict)
-    cases: list[dict[str, Any]] = field(default_factory=list)
+    cases: list[Case] = field(default_factory=list)
     origin: str = ""  # released by the method's authors, or inferred by us
     footnotes: list[str] = field(default_factory=list)
 
     def for_training(self, dataset: str, shots: int) -> dict[str, Any]:
-        return self._matching(
+        return _joined(
             case
             for case in self.cases
-            if "targets" not in case
-            and dataset in case.get("datasets", [dataset])
-            and shots in case.get("shots", [shots])
+            if not case.targets and dataset in (case.datasets or [dataset]) and shots in (case.shots or [shots])
         )
 
     def for_target(self, dataset: str) -> dict[str, Any]:
-        return self._matching(case for case in self.cases if dataset in case.get("targets", ()))
+        return _joined(case for case in self.cases if dataset in case.targets)
 
     def varying_keys(self) -> set[str]:
-        return set(self._matching(self.cases))
+        return set(_joined(self.cases))
 
-    @staticmethod
-    def _matching(cases: Any) -> dict[str, Any]:
-        return {key: value for case in cases for key, value in flatten(case).items() if key not in _CONDITIONS}
+    def with_options_of(self, other: "Recipe") -> "Recipe":
+        def options(settings: dict[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in settings.items() if key.startswith("TRAINER.")}
+
+        cases = [msgspec.structs.replace(case, settings=options(case.settings)) for case in other.cases]
+        return replace(self, settings=self.settings | options(other.settings), cases=cases, footnotes=other.footnotes)
+
+
+def _joined(cases: Iterable[Case]) -> dict[str, Any]:
+    return {key: value for case in cases for key, value in case.settings.items()}
 
 
 def find_recipe(method: Method, protocol: str, config_file: str | Path | None = None) -> Recipe:
@@ -67,18 +91,32 @@ def _read(file: Path, shipped: bool, heirs: tuple[Path, ...] = ()) -> Recipe:
     if file.resolve() in heirs:
         raise UserError(f"{file} is its own RECIPE.BASE.")
     content = read_yaml(file)
-    about = content.pop("RECIPE", None) or {}
-    if not isinstance(about, dict) or about.keys() - {"BASE", "ORIGIN", "FOOTNOTES", "CASES"}:
-        raise UserError(f"RECIPE in {file} takes only BASE, ORIGIN, FOOTNOTES and CASES.")
-    base = Recipe("", file, shipped)
-    if "BASE" in about:
-        base = _read(file.parent / about["BASE"], shipped, (*heirs, file.resolve()))
+    try:
+        about = msgspec.convert(content.pop("RECIPE", None) or {}, _About)
+        cases = [_case(entry) for entry in about.cases or ()]
+    except (msgspec.ValidationError, UserError) as error:
+        raise UserError(f"In the RECIPE section of {file}: {error}") from None
+    base = (
+        _read(file.parent / about.base, shipped, (*heirs, file.resolve())) if about.base else Recipe("", file, shipped)
+    )
     return Recipe(
         name=file.stem,
         file=file,
         shipped=shipped,
         settings=base.settings | flatten(content),
-        cases=about.get("CASES", base.cases),
-        origin=about.get("ORIGIN", ""),
-        footnotes=about.get("FOOTNOTES", base.footnotes),
+        cases=base.cases if about.cases is None else cases,
+        origin=about.origin,
+        footnotes=base.footnotes if about.footnotes is None else about.footnotes,
     )
+
+
+def _case(entry: dict[str, Any]) -> Case:
+    conditions: dict[str, Any] = {name: entry.pop(name) for name in ("datasets", "shots", "targets") if name in entry}
+    case = msgspec.convert({**conditions, "settings": flatten(entry)}, Case)
+    case.datasets, case.targets = ([_dataset_id(name) for name in names] for names in (case.datasets, case.targets))
+    return case
+
+
+@functools.cache
+def _dataset_id(name: str) -> str:
+    return name if name.startswith("own-") else find_dataset(name).id

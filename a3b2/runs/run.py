@@ -10,6 +10,7 @@ from yacs.config import CfgNode
 from a3b2.clip import Backbone
 from a3b2.config import flatten, require
 from a3b2.data import LoadedDataset, load_dataset
+from a3b2.files import digest
 from a3b2.records import Identity
 from a3b2.runs.configure import Request, configure, method_defaults
 from a3b2.runs.methods import Method
@@ -28,13 +29,13 @@ class Run:
     config: dict[str, Any]  # without machine paths
     settings: dict[str, Any]  # what changes the result: the config's part of it, and digests of inputs
     defaults: dict[str, Any]
+    varying_keys: set[str]  # of the settings
     display_name: str
     footnotes: list[str]
     trains: bool
     evaluation: bool = False
     folder: Path = Path()
     model: Path | None = None  # the checkpoint, or the training run's folder, that an evaluation loads
-    epoch: int | None = None
 
     @property
     def identity(self) -> Identity:
@@ -43,6 +44,10 @@ class Run:
     @property
     def digest(self) -> str:
         return settings_digest(self.settings, self.defaults)
+
+    def shared_settings(self) -> dict[str, Any]:
+        """Those that are the same for every data set and number of shots."""
+        return {key: value for key, value in self.settings.items() if key not in self.varying_keys}
 
     def __str__(self) -> str:
         identity = self.identity
@@ -60,6 +65,8 @@ def describe(request: Request, evaluation: bool = False) -> Run:
     """Resolves and checks the config. Reads no data."""
     method, trainer = request.method, request.method.load()
     recipe = find_recipe(method, request.protocol, request.config_file)
+    if request.shipped_options:
+        recipe = recipe.with_options_of(find_recipe(method, request.protocol))
     cfg, backbone, changed = configure(request, recipe)
     config = portable(cfg, backbone, request.dataset.name)
     origin = request.trained.origin if request.trained else None
@@ -67,6 +74,8 @@ def describe(request: Request, evaluation: bool = False) -> Run:
     inputs = {"method": method.id, "stage": "evaluation" if evaluation else "training"}
     if method.label:
         inputs["plug-in code"] = method.code_digest()[:12]
+    if method.checkout:  # its train.py may vary any key by data set, so its YAML stands for them
+        inputs["config file"] = digest(recipe.settings)[:12]
     inferred = ["The recipe is inferred, not released by the method's authors."] * (recipe.origin == "inferred")
     defaults = flatten(method_defaults(method))
     scoring = [key for key in SCORING_KEYS if config[key] != defaults[key]]
@@ -91,8 +100,20 @@ def describe(request: Request, evaluation: bool = False) -> Run:
         config=config,
         settings=effective(config) | inputs,
         defaults=defaults,
+        varying_keys={
+            "data",
+            "DATASET.NAME",
+            "DATASET.NUM_SHOTS",
+            *(config if method.checkout else recipe.varying_keys()),
+        },
         display_name=method.id if method.label else trainer.display_name or method.trainer,
-        footnotes=[*trainer.footnotes, *recipe.footnotes, *inferred] if trainer.trains else [],
+        footnotes=[
+            *([trainer.footnotes] if isinstance(trainer.footnotes, str) else trainer.footnotes),
+            *recipe.footnotes,
+            *inferred,
+        ]
+        if trainer.trains
+        else [],
         trains=trainer.trains,
         evaluation=evaluation,
     )

@@ -1,13 +1,15 @@
 """One run, from what CoOp's train.py is given."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from a3b2.config import flatten, get_cfg_default, merge, read_yaml, require, require_choice
+from a3b2.config import TASKS, flatten, get_cfg_default, merge, read_yaml, require, require_choice
 from a3b2.data import ensure_dataset, find_dataset
-from a3b2.engine.checkpoint import Header, find_checkpoint, read_header
+from a3b2.engine.checkpoint import MODEL_FILE, Header, epoch_of, find_checkpoint, read_header
+from a3b2.records import RESULT_FILE, DamagedFile, read_record
 from a3b2.runs.configure import Request
 from a3b2.runs.folders import Placer
 from a3b2.runs.methods import Catalog, Method
@@ -15,6 +17,7 @@ from a3b2.runs.protocols import default_source
 from a3b2.runs.recipes import find_recipe
 from a3b2.runs.run import Run, bind_data, describe
 from a3b2.runs.settings import PLACING_KEYS
+from a3b2.runs.state import model_digest
 
 _REQUEST_KEYS = {
     "SEED",
@@ -51,6 +54,13 @@ def single_run(
     require_choice("DATASET.SUBSAMPLE_CLASSES", classes, ("all", "base", "new"))
     method = catalog.find(asked.TRAINER.NAME)
     trains = method.load().trains
+    # TASK is how MMRL's scripts name the protocol and ask for the authors' values for the data set.
+    task = overrides.get("TASK")
+    if task:
+        require_choice("TASK", task, list(TASKS.values()))
+        asked.PROTOCOL = next(protocol for protocol in TASKS if TASKS[protocol] == task)
+        overrides = {key: value for key, value in overrides.items() if key != "TASK"}
+    require(asked.PROTOCOL != "base2new" or classes != "all", "base2new needs DATASET.SUBSAMPLE_CLASSES base or new.")
     dataset = find_dataset(asked.DATASET.NAME)
 
     path, header = None, None
@@ -71,7 +81,7 @@ def single_run(
             default_source().id if path and classes == "all" and "DATASET.NUM_SHOTS" not in given else dataset.id
         )
     source_run = "transfer" in (asked.PROTOCOL, Path(config_file or "").stem, origin and origin.protocol)
-    require_choice("PROTOCOL", asked.PROTOCOL or "transfer", ("base2new", "fewshot", "transfer"))
+    require_choice("PROTOCOL", asked.PROTOCOL or "transfer", list(TASKS))
 
     request = Request(
         method=method,
@@ -87,6 +97,7 @@ def single_run(
         seed=origin.seed if origin else asked.SEED,
         root=asked.DATASET.ROOT or root,
         config_file=config_file,
+        shipped_options=bool(task) and not method.foreign,
         trained=header,
     )
     run = describe(
@@ -96,13 +107,19 @@ def single_run(
     ensure_dataset(dataset, run.cfg.DATASET.ROOT)
     bind_data(run)
     if trains:
-        run.tags += _departures(run, header, path, load_epoch)
-    run.model, run.epoch = path, load_epoch
-    run.settings.update(tag.split("=") for tag in run.tags if tag.startswith("epoch="))
+        run.tags += _departures(run, header, path)
+    run.model = path
+    run.settings.update(("epoch", tag.removeprefix("epoch=")) for tag in run.tags if tag.startswith("epoch="))
     if "OUTPUT_DIR" in given:
         run.folder = Path(asked.OUTPUT_DIR).expanduser().absolute()
     else:
         Placer(output).place(run)
+    if path and not origin and (run.folder / RESULT_FILE).exists():
+        with contextlib.suppress(DamagedFile):
+            require(
+                read_record(run.folder).digests.checkpoint == model_digest(run),
+                f"{run.folder} holds another checkpoint's result. Give this one's --seed, or another --output-dir.",
+            )
     return run
 
 
@@ -115,15 +132,18 @@ def _remaining(
     return {key: value for key, value in settings.items() if key.upper() not in _REQUEST_KEYS}
 
 
-def _departures(run: Run, header: Header | None, path: Path | None, epoch: int | None) -> list[str]:
+def _departures(run: Run, header: Header | None, path: Path | None) -> list[str]:
     """Tags for whatever a protocol would not have done, so that tables keep such a run apart."""
     identity = run.identity
     origin = header.origin.identity if header and header.origin else None
     tags = {}
     if path and not origin:
-        tags["weights"] = "imported"
-    if epoch and path and (not header or header.history.epochs != header.config["OPTIM.MAX_EPOCH"]):
+        tags["model"] = "imported"
+    epoch = epoch_of(path) if path and path.name != MODEL_FILE else None
+    if epoch and (epoch != run.cfg.OPTIM.MAX_EPOCH or run.cfg.TEST.FINAL_MODEL == "best_val"):
         tags["epoch"] = str(epoch)
+    if header and header.origin and header.origin.code != run.settings.get("plug-in code", ""):
+        tags["code"] = run.settings["plug-in code"][:6]
     trained_classes = origin.classes if origin else "" if path else identity.classes
     if trained_classes not in ("", "base" if identity.protocol == "base2new" else "all"):
         tags["trained"] = trained_classes

@@ -60,9 +60,9 @@ def finished_record(run: Run) -> Record | None:
 def model_digest(run: Run) -> str:
     """Of the checkpoint that an evaluation scores."""
     assert run.model is not None
-    if run.epoch is None and (run.model / START_FILE).exists() and not (run.model / MODEL_FILE).exists():
+    if (run.model / START_FILE).exists() and not (run.model / MODEL_FILE).exists():
         return records.read_record(run.model).digests.checkpoint
-    path = find_checkpoint(run.model, run.epoch)
+    path = find_checkpoint(run.model)
     return read_header(path).digest if path.suffix == ".safetensors" else file_digest(path)
 
 
