@@ -110,7 +110,7 @@ class A3B2(ClipTrainer):
         "SCALE": 0.01,
         "INVERTED": False,  # a down-projection for each expert and one shared up-projection
         "INIT": "zero",  # of the up-projections; or random
-        "LAMBDA_BIAS": 1.0,
+        "LAMBDA_BIAS": 3.0,
         "LAMBDA_BAL": 0.1,
         "SQUARED_NORM": False,
         "DETACH_CONFIDENCE": True,
