@@ -32,7 +32,10 @@ def plain_tower(name, blocks, x, mask, ends, parameters, options):
         output = block(x, attn_mask=mask)
         if options.BRANCHES in (name, "both") and number >= options.FIRST_BLOCK:
             weights = {part: parameters[f"adapters.{name}_{number}.{part}.weight"] for part in ("router", "down", "up")}
-            update, gates = plain_adapter(block.ln_1(x), weights, options)
+            z = block.ln_1(x)
+            if options.PLACEMENT == "mlp":
+                z = block.ln_2(x + block.attention(z, attn_mask=mask))
+            update, gates = plain_adapter(z, weights, options)
             output = output + update
             counted = [slice(read, read + 1) if number == len(blocks) else slice(length) for read, length in ends]
             gate_means.append(torch.cat([gates[row, tokens] for row, tokens in enumerate(counted)]).mean(0))
@@ -62,13 +65,15 @@ def plain_a3b2(parameters, options):
     losses = {
         "ce": F.cross_entropy(logits, LABELS),
         "balance": torch.stack(
-            [((gates - 1 / options.N_EXPERTS) ** 2).sum() for gates in image_gates + text_gates]
+            [(abs(gates - 1 / options.N_EXPERTS) ** options.BALANCE_POWER).sum() for gates in image_gates + text_gates]
         ).mean(),
     }
     if norms:
         confidence = logits.softmax(1).max(1).values
         confidence = confidence.detach() if options.DETACH_CONFIDENCE else confidence
-        losses["bias"] = ((1 - confidence) * torch.stack(norms).mean(0)).mean()
+        size = norms[-1] if options.NORM_BLOCKS == "last" else sum(norms)
+        size = size / len(norms) if options.NORM_BLOCKS == "mean" else size
+        losses["bias"] = ((1 - confidence) * size).mean()
     losses["loss"] = losses["ce"] + options.LAMBDA_BAL * losses["balance"] + options.LAMBDA_BIAS * losses.get("bias", 0)
     return logits, losses
 
@@ -84,7 +89,8 @@ def a3b2(lab, **options):
         {},
         {"BRANCHES": "text"},
         {"BRANCHES": "image"},
-        {"INVERTED": True},
+        {"INVERTED": True, "NORM_BLOCKS": "last"},
+        {"PLACEMENT": "mlp", "NORM_BLOCKS": "sum", "BALANCE_POWER": 1},
         {"SQUARED_NORM": True, "N_EXPERTS": 5},
         {"DETACH_CONFIDENCE": False, "FIRST_BLOCK": 4, "INIT": "random"},
     ],

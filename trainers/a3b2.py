@@ -55,18 +55,20 @@ class A3B2Model(Classifier):
             if options.BRANCHES in (name, "both"):
                 for block in range(options.FIRST_BLOCK, tower.depth + 1):
                     self.adapters[f"{name}_{block}"] = Adapter(tower.width, options)
+        self.image_tower = self.clip.image.beside_mlp() if options.PLACEMENT == "mlp" else self.clip.image
+        self.text_tower = self.clip.text.beside_mlp() if options.PLACEMENT == "mlp" else self.clip.text
         self.prompts = self.clip.text.embed(self.task.prompts())
         self.activity: list[Activity] | None = None  # a list collects what the adapters do
 
     def image_features(self, images: Tensor) -> Tensor:
         if self.options.BRANCHES == "text":
             return super().image_features(images)
-        return self.clip.image.encode(self.clip.image.embed(images), beside=partial(self._adapt, "image"))
+        return self.image_tower.encode(self.image_tower.embed(images), beside=partial(self._adapt, "image"))
 
     def text_features(self) -> Tensor:
         if self.options.BRANCHES == "image":
             return super().text_features()
-        return self.clip.text.encode(self.prompts, beside=partial(self._adapt, "text"))
+        return self.text_tower.encode(self.prompts, beside=partial(self._adapt, "text"))
 
     def _adapt(self, tower: str, block: int, normed: Tensor, counts: Tensor) -> Tensor | None:
         if f"{tower}_{block}" not in self.adapters:
@@ -87,12 +89,11 @@ class A3B2Model(Classifier):
         logits = self(images)
         self.activity = None
         loads = torch.stack([adapter.load for adapter in activity])
-        losses = {
-            "ce": (1.0, F.cross_entropy(logits, labels)),
-            "balance": (self.options.LAMBDA_BAL, (loads - 1 / self.options.N_EXPERTS).square().sum(1).mean()),
-        }
+        imbalance = (loads - 1 / self.options.N_EXPERTS).abs().pow(self.options.BALANCE_POWER).sum(1).mean()
+        losses = {"ce": (1.0, F.cross_entropy(logits, labels)), "balance": (self.options.LAMBDA_BAL, imbalance)}
         if self.options.BRANCHES != "text":
-            update = torch.stack([adapter.update for adapter in activity if adapter.tower == "image"]).mean(0)
+            updates = torch.stack([adapter.update for adapter in activity if adapter.tower == "image"])
+            update = {"mean": updates.mean(0), "sum": updates.sum(0), "last": updates[-1]}[self.options.NORM_BLOCKS]
             confidence = (logits.detach() if self.options.DETACH_CONFIDENCE else logits).softmax(1).amax(1)
             losses["bias"] = (self.options.LAMBDA_BIAS, ((1 - confidence) * update).mean())
             losses["image_update"] = (0.0, update.mean())  # only logged
@@ -105,6 +106,7 @@ class A3B2(ClipTrainer):
     options = {
         "BRANCHES": "both",  # or text, or image
         "FIRST_BLOCK": 1,
+        "PLACEMENT": "block",  # beside the whole block; or beside its mlp
         "RANK": 32,
         "N_EXPERTS": 3,
         "SCALE": 0.01,
@@ -113,6 +115,8 @@ class A3B2(ClipTrainer):
         "LAMBDA_BIAS": 3.0,
         "LAMBDA_BAL": 0.1,
         "SQUARED_NORM": False,
+        "NORM_BLOCKS": "mean",  # how the blocks' norms become one; or sum, or last
+        "BALANCE_POWER": 2.0,
         "DETACH_CONFIDENCE": True,
     }
 
@@ -121,6 +125,9 @@ class A3B2(ClipTrainer):
         options = cfg.TRAINER.A3B2
         require_choice("TRAINER.A3B2.BRANCHES", options.BRANCHES, ("both", "text", "image"))
         require_choice("TRAINER.A3B2.INIT", options.INIT, ("zero", "random"))
+        require_choice("TRAINER.A3B2.PLACEMENT", options.PLACEMENT, ("block", "mlp"))
+        require_choice("TRAINER.A3B2.NORM_BLOCKS", options.NORM_BLOCKS, ("mean", "sum", "last"))
+        require(options.BALANCE_POWER >= 1, "A3B2's BALANCE_POWER must be at least 1.")
         require(min(options.RANK, options.N_EXPERTS) >= 1, "A3B2's RANK and N_EXPERTS must be at least 1.")
         require(min(options.LAMBDA_BIAS, options.LAMBDA_BAL) >= 0, "A3B2's loss weights cannot be negative.")
         backbone.require_blocks("TRAINER.A3B2.FIRST_BLOCK", options.FIRST_BLOCK)

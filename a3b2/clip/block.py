@@ -45,10 +45,12 @@ class Block:
     def heads_of(self, name: str, normed: Tensor) -> Tensor:
         return self._linear(name, normed).unflatten(-1, (self.heads, -1))
 
-    def finish(self, x: Tensor, attended: Tensor) -> Tensor:
+    def finish(self, x: Tensor, attended: Tensor) -> tuple[Tensor, Tensor]:
+        """The block's output, and its MLP's input."""
         x = x + self._linear("mix", attended)
-        hidden = self._linear("expand", self.normalise(x, "ln_2"), silu=self.quick_gelu)
-        return x + self._linear("contract", hidden if self.quick_gelu else F.gelu(hidden))
+        normed = self.normalise(x, "ln_2")
+        hidden = self._linear("expand", normed, silu=self.quick_gelu)
+        return x + self._linear("contract", hidden if self.quick_gelu else F.gelu(hidden)), normed
 
     def _linear(self, name: str, x: Tensor, silu: bool = False) -> Tensor:
         prefix, rows, weight_factor, bias_factor = self._sources[name]

@@ -29,6 +29,7 @@ T = TypeVar("T", bound=Tokens)
 AnyTower = TypeVar("AnyTower", bound="Tower")
 Before = Callable[[int, T], T]
 Beside = Callable[[int, Tensor, Tensor], Tensor | None]
+_Pair = tuple[Tensor, Tensor]
 
 _CPU_ACTIVATION_BYTES = 3 << 30
 _CPU_BATCH_ROWS, _GPU_BATCH_ROWS = 2048, 65536
@@ -37,6 +38,7 @@ _CPU_BATCH_ROWS, _GPU_BATCH_ROWS = 2048, 65536
 class Tower(Generic[T]):
     final_norm: str
     projection_name: str
+    _beside_mlp = False
 
     def __init__(self, tensors: dict[str, Tensor], shape: TowerShape, backbone: Backbone, dtype: torch.dtype):
         self.tensors, self.backbone, self.dtype = tensors, backbone, dtype
@@ -54,6 +56,12 @@ class Tower(Generic[T]):
         tower = copy.copy(self)
         tower.tensors = {**self.tensors, **tensors}
         tower._blocks = [block.tuned(_of_block(tensors, index)) for index, block in enumerate(self._blocks)]
+        return tower
+
+    def beside_mlp(self: AnyTower) -> AnyTower:
+        """A view of this tower whose `beside` hook reads the input of a block's MLP instead."""
+        tower = copy.copy(self)
+        tower._beside_mlp = True
         return tower
 
     def batch_size(self, tokens: T) -> int:
@@ -82,9 +90,9 @@ class Tower(Generic[T]):
             normed = block.normalise(tokens.x)
             key, value = block.heads_of("key", normed), block.heads_of("value", normed)
             step = functools.partial(_mix, block, tokens, key, value)
-            queries = self._bounded(functools.partial(step, readers), queries, block.normalise(queries))
+            queries = self._bounded(functools.partial(step, readers), queries, block.normalise(queries))[0]
             if number < self.depth:
-                tokens = dataclasses.replace(tokens, x=step(0, tokens.x, normed))
+                tokens = dataclasses.replace(tokens, x=step(0, tokens.x, normed)[0])
         return (layer_norm(queries, self.tensors, self.final_norm) @ self.projection).view(
             -1, readers, self.backbone.embed_dim
         )
@@ -97,18 +105,19 @@ class Tower(Generic[T]):
         context = block.normalise(tokens.x)
         x, normed = (tokens.read(tokens.x, read), tokens.read(context, read)) if read else (tokens.x, context)
 
-        def run(x: Tensor, normed: Tensor) -> Tensor:
+        def run(x: Tensor, normed: Tensor) -> _Pair:
             key, value = block.heads_of("key", context), block.heads_of("value", context)
             return _mix(block, tokens, key, value, read, x, normed)
 
-        x = self._bounded(run, x, normed)
+        x, mlp_input = self._bounded(run, x, normed)
+        normed = mlp_input if self._beside_mlp else normed
         if beside:
             with torch.autocast(x.device.type, self.dtype, enabled=self.dtype != torch.float32):
                 update = beside(number, normed, x.new_ones(x.shape[1]) if read else tokens.counts())
             x = x if update is None else x + update
         return dataclasses.replace(tokens, x=x, depth=number)
 
-    def _bounded(self, run: Callable[[Tensor, Tensor], Tensor], x: Tensor, normed: Tensor) -> Tensor:
+    def _bounded(self, run: Callable[[Tensor, Tensor], _Pair], x: Tensor, normed: Tensor) -> _Pair:
         """Recomputes a block in the backward pass if keeping the tower's activations would fill the memory."""
         kept_per_value = 8 + 12 * self.dtype.itemsize  # two residual streams; attention and the MLP's input
         if x.requires_grad and x.numel() * kept_per_value * self.depth > _activation_budget(x.device):
@@ -177,7 +186,7 @@ class TextTower(Tower[TextTokens]):
         return queries.repeat(1, len(tokens.layout.lengths), 1)
 
 
-def _mix(block: Block, tokens: Tokens, key: Tensor, value: Tensor, readers: int, x: Tensor, normed: Tensor) -> Tensor:
+def _mix(block: Block, tokens: Tokens, key: Tensor, value: Tensor, readers: int, x: Tensor, normed: Tensor) -> _Pair:
     return block.finish(x, tokens.attend(block.heads_of("query", normed), key, value, readers))
 
 
