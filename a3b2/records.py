@@ -84,6 +84,7 @@ class Record(Start, kw_only=True):
 
     display_name: str
     footnotes: list[str]  # per-data-set tuning, inferred recipes and the like
+    template: str = ""  # the task's; a method may put its own in its place
     official_split: bool  # false if a benchmark's split file differs from the official one
     scores: Scores
     digests: Digests

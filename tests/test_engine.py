@@ -93,7 +93,7 @@ def test_a_run_leaves_a_record_a_log_and_scalars(lab):
     folder = lab.run()[0]
     record = read_record(folder)
     assert record.precision == hardware.pick_precision("auto", hardware.pick_device(resolve("a3b2").cfg))
-    assert record.cost.train_images == 2 * 4
+    assert (record.cost.train_images, record.template) == (2 * 4, "a photo of a {}.")
     assert all(record.environment[key] for key in ("a3b2", "torch", "device"))
     for path in (lab.root, lab.backbone, lab.output):
         assert str(path.parent) not in (folder / "result.json").read_text()

@@ -120,6 +120,7 @@ def _work(run: Run, start: Start) -> Record | None:
         **msgspec.structs.asdict(start),
         display_name=run.display_name,
         footnotes=run.footnotes,
+        template=trainer.dm.task.template,
         official_split=data.official_split,
         scores=trainer.evaluator.scores(run.cfg.TEST.SPLIT),
         digests=Digests(
