@@ -1,13 +1,14 @@
 """`a3b2 run` as a function."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from a3b2.errors import UserError
+from a3b2.files import data_root, output_root
 from a3b2.runs.methods import find_methods
-from a3b2.runs.sweep import make_plan, run_plan, sweep_of
+from a3b2.runs.planning import make_plan, sweep_of
+from a3b2.runs.sweep import run_plan
 
 
 def run(
@@ -48,10 +49,10 @@ def run(
         weights=weights,
         settings=settings,
         config_file=config_file,
-        root=root or os.environ.get("DATA", "data"),
+        root=root or data_root(),
     )
     chosen = find_methods(_listed(plugins)).select(_listed(methods))
-    plan = make_plan(chosen, sweep, Path(output or os.environ.get("OUTPUT", "output")))
+    plan = make_plan(chosen, sweep, Path(output or output_root()))
     summary = run_plan(plan, [str(device) for device in devices])
     if summary.failures:
         raise UserError(str(summary))

@@ -1,5 +1,6 @@
-"""Writing files safely, and naming their contents."""
+"""Where files go, writing them safely, and naming their contents."""
 
+import functools
 import hashlib
 import json
 import os
@@ -29,6 +30,33 @@ def cache_dir() -> Path:
     return Path(os.environ.get("A3B2_CACHE") or platformdirs.user_cache_dir()) / "a3b2"
 
 
+def data_root() -> str:
+    return os.environ.get("DATA") or "data"
+
+
+def output_root() -> Path:
+    return Path(os.environ.get("OUTPUT") or "output")
+
+
 def digest(value: object) -> str:
     """SHA-256 of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def hash_file(path: str | Path) -> str:
+    sha256 = hashlib.sha256()
+    with Path(path).open("rb") as file:
+        while block := file.read(1 << 20):
+            sha256.update(block)
+    return sha256.hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """`hash_file`, remembered until the file changes."""
+    status = path.stat()
+    return _remembered_hash(path, status.st_size, status.st_mtime_ns)
+
+
+@functools.cache
+def _remembered_hash(path: Path, size: int, modified: int) -> str:
+    return hash_file(path)

@@ -14,9 +14,10 @@ from tqdm import tqdm
 from a3b2.clip import find_backbone
 from a3b2.config import add_key, require
 from a3b2.data import Datum, all_datasets, find_images
-from a3b2.data.manager import DataManager, Loader
+from a3b2.data.batches import Loader
+from a3b2.data.manager import DataManager
 from a3b2.engine import Classifier, TrainerX, unit
-from a3b2.engine.checkpoint import MODEL_FILE, find_checkpoint, read_header
+from a3b2.engine.checkpoint import MODEL_FILE, find_checkpoint, is_ours, read_header
 from a3b2.engine.hardware import pick_device
 from a3b2.errors import UserError, some
 from a3b2.runs.configure import method_defaults
@@ -98,8 +99,7 @@ def load_run(
     """
     path = _checkpoint(Path(run))
     header = read_header(path)
-    identity = header.origin.identity if header.origin else None
-    name = identity.method if identity else header.config["TRAINER.NAME"]
+    name = header.identity.method if header.identity else header.config["TRAINER.NAME"]
     catalog = find_methods([plugin] if plugin else [])
     at_hand = ":" not in name or any(method.id == name for method in catalog.methods)
     require(at_hand or plugin, f"{path} was trained with {name}. Give its --plugin again.")
@@ -134,10 +134,7 @@ def _checkpoint(location: Path) -> Path:
     if len(trained) > 1:
         raise UserError(f"{location} holds several runs. Choose one: {some([path.parent for path in trained], 10)}")
     path = trained[0] if trained else find_checkpoint(location)
-    require(
-        path.suffix == ".safetensors",
-        f"{path} does not say how to rebuild its model. Use train.py --eval-only.",
-    )
+    require(is_ours(path), f"{path} does not say how to rebuild its model. Use train.py --eval-only.")
     return path
 
 

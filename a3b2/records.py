@@ -106,16 +106,20 @@ class _Version(msgspec.Struct):
     format: int
 
 
-Stored = TypeVar("Stored", bound=Start)
+Stored = TypeVar("Stored", bound=msgspec.Struct)
+
+
+def decode(data: bytes | str, kind: type[Stored], path: Path) -> Stored:
+    """The format is read first, so that a newer file is never taken for a damaged one and replaced."""
+    version = msgspec.json.decode(data, type=_Version).format
+    if version > FORMAT:
+        raise UserError(f"{path} has format {version}, from a newer a3b2. Upgrade to read it.")
+    return msgspec.json.decode(data, type=kind)
 
 
 def _read(path: Path, kind: type[Stored]) -> Stored:
-    data = path.read_bytes()
     try:
-        version = msgspec.json.decode(data, type=_Version).format
-        if version > FORMAT:
-            raise UserError(f"{path} has format {version}, from a newer a3b2. Upgrade to read it.")
-        return msgspec.json.decode(data, type=kind)
+        return decode(path.read_bytes(), kind, path)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise DamagedFile(f"{path} is damaged: {error}") from None
 

@@ -15,7 +15,7 @@ from torchvision.datasets import ImageFolder
 
 import a3b2
 from a3b2.data import find_images
-from a3b2.data.manager import Loader
+from a3b2.data.batches import Loader
 from a3b2.engine.hardware import pick_device
 from benchmarks.measure import best_time
 from benchmarks.methods import Row

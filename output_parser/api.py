@@ -29,7 +29,7 @@ def runs_frame(output: str | Path) -> "DataFrame":
     return pd.DataFrame([run_entry(run) for run in collect_tree(output).runs])
 
 
-def render_runs(folders: Sequence[Path], format: str = "text", protocol: str | None = None) -> str:
-    """The tables over just these run folders, as text, markdown, latex or csv."""
+def render_runs(folders: Sequence[Path]) -> str:
+    """The tables over just these run folders, as text."""
     runs, problems = collect_folders(folders)
-    return render(paper_tables(make_boards(runs, protocol)), format, problems)
+    return render(paper_tables(make_boards(runs)), "text", problems)

@@ -8,12 +8,10 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from a3b2.errors import unknown
 from a3b2.files import write_atomically
 from a3b2.output_parser.latex import as_latex, latex_comment
 from a3b2.output_parser.table import SCREEN_COLUMNS, Cell, Table, printable
 
-FORMATS = ("text", "markdown", "latex", "csv")
 SUFFIXES = {"markdown": ".md", "latex": ".tex", "csv": ".csv"}
 TEXT_WIDTH = 110
 TEXT_COLUMNS = 6  # of figures, before a table is wrapped
@@ -21,8 +19,6 @@ TEXT_COLUMNS = 6  # of figures, before a table is wrapped
 
 def render(tables: Sequence[Table], format: str, problems: Sequence[str] = ()) -> str:
     """The tables, then the problems. CSV has no room for those."""
-    if format not in FORMATS:
-        raise unknown("format", format, FORMATS)
     if format == "csv":
         return as_csv(tables)
     draw, remark = _WRITERS[format]

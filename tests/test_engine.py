@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from a3b2.clip import cache, find_backbone
 from a3b2.data import Datum
-from a3b2.data.manager import Loader
+from a3b2.data.batches import Loader
 from a3b2.engine import Classifier, hardware
 from a3b2.engine.evaluator import Evaluator
 from a3b2.errors import UserError

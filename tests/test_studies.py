@@ -64,7 +64,8 @@ def test_branch_bias_runs_under_a_transfer(lab):
 
 def test_the_uncertainty_study_scores_the_run_and_the_same_run_without_image_adapters(lab):
     from a3b2.runs.methods import find_methods
-    from a3b2.runs.sweep import make_plan, run_plan, sweep_of
+    from a3b2.runs.planning import make_plan, sweep_of
+    from a3b2.runs.sweep import run_plan
     from a3b2.runs.uncertainty import measure
 
     def analysed(method):

@@ -50,13 +50,8 @@ class ProGradModel(Context):
         features, temperature = self.image_features(images), self.options.T
         logits = self.logits(features, self.text_features())
         zero_shot = (self.logits(features, self.teacher) / temperature).softmax(1)
-        return {
-            "ce": (1.0, F.cross_entropy(logits, labels)),
-            "distill": (
-                0.0,
-                temperature**2 * F.cross_entropy(logits / temperature, zero_shot),
-            ),  # only steers
-        }
+        distill = temperature**2 * F.cross_entropy(logits / temperature, zero_shot)
+        return {"ce": (1.0, F.cross_entropy(logits, labels)), "distill": (0.0, distill)}  # which only steers
 
 
 @TRAINER_REGISTRY.register()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from a3b2.cli.options import root_option
 from a3b2.data import DatasetInfo, all_datasets, find_dataset
 from a3b2.data.benchmark import counts
 from a3b2.data.check import describe_counts, find_problems
@@ -13,15 +14,6 @@ from a3b2.data.loading import read_contents
 from a3b2.data.sampling import draw_few_shot
 from a3b2.errors import UserError
 
-root_option = click.option(
-    "--root",
-    type=click.Path(file_okay=False, path_type=Path),
-    envvar="DATA",
-    default="data",
-    show_default=True,
-    show_envvar=True,
-    help="The data root.",
-)
 names_argument = click.argument("names", nargs=-1, required=True, metavar="NAME...")
 
 

@@ -1,17 +1,14 @@
-"""The options that `a3b2 run` and `a3b2 study` share, and what both do with a plan."""
+"""The options that several commands share."""
 
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from a3b2.errors import UserError
-
-if TYPE_CHECKING:
-    from a3b2.runs.protocols import Plan
-    from a3b2.runs.sweep import Summary
+from a3b2.errors import UserError, unknown
+from a3b2.files import data_root, output_root
 
 
 def words(text: str) -> list[str]:
@@ -30,6 +27,12 @@ def numbers(text: str, everything: Sequence[int], option: str) -> list[int]:
         raise UserError(f"{option} takes whole numbers such as 1,2,3, or all; not '{text}'.") from None
 
 
+root_option = click.option(
+    "--root",
+    default=data_root,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder of the data sets.  [default: $DATA, or data]",
+)
 plugin_option = click.option(
     "--plugin", "plugins", multiple=True, metavar="PATH", help="A trainer file, or a CoOp-family checkout."
 )
@@ -49,8 +52,8 @@ _SWEEP_OPTIONS = (
     click.option("--template", help='A prompt such as "a photo of a {}, a type of bird."'),
     backbone_option,
     weights_option,
-    click.option("--root", envvar="DATA", default="data", show_default=True, show_envvar=True),
-    click.option("--output", envvar="OUTPUT", default="output", show_default=True, show_envvar=True, type=Path),
+    root_option,
+    click.option("--output", default=output_root, type=Path, help="The runs' folder.  [default: $OUTPUT, or output]"),
     click.option("--devices", default="", help="GPUs to spread the runs over, such as 0,1,2,3; or cpu."),
     click.option("--runs-per-device", default=1, type=click.IntRange(1)),
     click.option("--slurm", is_flag=True, help="Submit the runs as Slurm jobs, and wait for them."),
@@ -70,7 +73,6 @@ def sweep_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def read_pairs(settings: Sequence[str]) -> dict[str, str]:
     from a3b2.config import pairs
-    from a3b2.errors import unknown
 
     for word in settings:
         if word.startswith("--"):
@@ -92,40 +94,3 @@ def sweep_arguments(options: dict[str, Any]) -> dict[str, Any]:
         "settings": read_pairs(options["settings"]),
         "download": not options["dry_run"],
     }
-
-
-def carry_out(plan: "Plan", options: dict[str, Any]) -> "Summary | None":
-    """None after a dry run."""
-    from a3b2.config import pairs
-    from a3b2.runs.slurm import run_on_slurm
-    from a3b2.runs.sweep import run_plan
-
-    if options["slurm_option"] and not options["slurm"]:
-        raise UserError("--slurm-option needs --slurm.")
-    if options["dry_run"]:
-        _print_plan(plan)
-        return None
-    if options["slurm"]:
-        given = {
-            key: int(value) if value.isdecimal() else value for key, value in pairs(options["slurm_option"]).items()
-        }
-        return run_on_slurm(plan, options["output"], given)
-    return run_plan(plan, words(options["devices"]) if options["devices"] else (), options["runs_per_device"])
-
-
-def _print_plan(plan: "Plan") -> None:
-    from a3b2.runs.state import finished_record
-
-    done = [bool(finished_record(run)) for run in plan.runs]
-    for run, is_done in zip(plan.runs, done, strict=True):
-        click.echo(f"{'done ' if is_done else 'to do'} {run} -> {os.path.relpath(run.folder)}")
-    for reason, count in plan.refused.items():
-        click.echo(f"{count} cannot start: {reason}")
-    finished, pending, blocked = done.count(True), done.count(False), plan.refused.total()
-    click.echo(f"{finished + pending + blocked} runs: {finished} done, {pending} to do, {blocked} cannot start.")
-
-
-def conclude(summary: "Summary") -> None:
-    click.echo(summary, err=True)
-    if summary.failures:
-        raise click.exceptions.Exit(1)

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from a3b2.cli import options as shared
+from a3b2.cli.plans import carry_out, conclude
 
 
 @click.command(context_settings=shared.PASS_PAIRS)
@@ -17,14 +18,14 @@ def run(methods: str, config_file: str | None, stage: str, plugins: tuple[str, .
     """Train and evaluate methods under a protocol. Finished runs are skipped and interrupted ones resumed."""
     from a3b2.output_parser import render_runs
     from a3b2.runs.methods import find_methods
-    from a3b2.runs.sweep import make_plan, sweep_of
+    from a3b2.runs.planning import make_plan, sweep_of
 
     sweep = sweep_of(config_file=config_file, stage=stage, **shared.sweep_arguments(options))
     plan = make_plan(find_methods(plugins).select(shared.words(methods)), sweep, options["output"])
-    if summary := shared.carry_out(plan, options):
+    if summary := carry_out(plan, options):
         if stage != "train" and (summary.counts["done"] or summary.counts["skipped"]):
             click.echo(render_runs(summary.folders))
-        shared.conclude(summary)
+        conclude(summary)
 
 
 @click.command("list")

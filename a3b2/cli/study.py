@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from a3b2.cli import options as shared
+from a3b2.cli.plans import carry_out, conclude
 
 
 @click.command(context_settings=shared.PASS_PAIRS)
@@ -15,16 +16,16 @@ def study(name: str, **options: Any) -> None:
     from a3b2.config import require
     from a3b2.files import digest
     from a3b2.output_parser import write_study, write_uncertainty
+    from a3b2.runs.planning import sweep_of
     from a3b2.runs.settings import folder_name
     from a3b2.runs.studies import plan_study, read_study
-    from a3b2.runs.sweep import sweep_of
     from a3b2.runs.uncertainty import measure
 
     declared = read_study(name)
     sweep = sweep_of(**shared.sweep_arguments({**options, "split": options["split"] or declared.split}))
     require(len(sweep.shots) == 1, "A study takes one number of shots.")
     plan, folders = plan_study(declared, sweep, options["output"])
-    summary = shared.carry_out(plan, options)
+    summary = carry_out(plan, options)
     if summary is None:
         return
     if not summary.failures:
@@ -36,4 +37,4 @@ def study(name: str, **options: Any) -> None:
         else:
             click.echo(write_study(name, folders, to, sweep.protocol))
         click.echo(f"The table and the figure are in {to}", err=True)
-    shared.conclude(summary)
+    conclude(summary)

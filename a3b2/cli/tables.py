@@ -5,13 +5,11 @@ from pathlib import Path
 import click
 
 from a3b2.errors import UserError
+from a3b2.files import output_root
+from a3b2.output_parser.names import PROTOCOLS
 
-_output = click.argument("output", type=click.Path(path_type=Path), envvar="OUTPUT", default="output")
-_protocol = click.option(
-    "--protocol",
-    type=click.Choice(["base2new", "fewshot", "xdataset", "domaingen"]),
-    help="Only this protocol.",
-)
+_output = click.argument("output", type=click.Path(path_type=Path), default=output_root)
+_protocol = click.option("--protocol", type=click.Choice(PROTOCOLS), help="Only this protocol.")
 _ci95 = click.option("--ci95", is_flag=True, help="Show a 95% t interval in place of the std.")
 _compare = click.option("--compare", metavar="METHOD", help="Add paired tests of METHOD against each other.")
 

@@ -1,7 +1,5 @@
 """One run, with the flags of CoOp's train.py."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 import click
@@ -72,8 +70,6 @@ def train(settings: tuple[str, ...], plugins: tuple[str, ...], no_train: bool, *
         run = single_run(
             find_methods(plugins),
             overrides | shared.read_pairs(settings),
-            root=os.environ.get("DATA", "data"),
-            output=Path(os.environ.get("OUTPUT", "output")),
             **flags,
         )
         if no_train and not run.evaluation:

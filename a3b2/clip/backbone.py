@@ -1,7 +1,5 @@
 """From a backbone's name to its architecture, preprocessing and weights file."""
 
-import functools
-import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +10,7 @@ import open_clip
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
 from a3b2.errors import UserError, unknown
+from a3b2.files import file_digest
 
 CONFIG_FILE = "open_clip_config.json"
 WEIGHTS_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
@@ -174,17 +173,3 @@ def _hub_file(repository: str, names: tuple[str, ...]) -> Path:
         f"Could not get {names[0]} of {repository} from Hugging Face ({type(failure).__name__}). "
         "Without a network, copy the weights file here and pass it with --weights."
     )
-
-
-def file_digest(path: Path) -> str:
-    status = path.stat()
-    return _hash(path, status.st_size, status.st_mtime_ns)
-
-
-@functools.cache
-def _hash(path: Path, size: int, modified: int) -> str:
-    sha256 = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            sha256.update(block)
-    return sha256.hexdigest()

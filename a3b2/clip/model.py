@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from a3b2.clip import cache
-from a3b2.clip.backbone import Backbone, file_digest
+from a3b2.clip.backbone import Backbone
 from a3b2.clip.towers import ImageTower, TextTower
 from a3b2.clip.weights import read_weights
+from a3b2.files import file_digest
 
 Input = TypeVar("Input")
 

@@ -13,14 +13,15 @@ from a3b2.compat import stock_clip
 from a3b2.compat.patches import patch_torch
 from a3b2.config import get_cfg_default, require
 from a3b2.data import DATASET_REGISTRY, DatasetBase, Datum
-from a3b2.data.manager import DataManager, seed_everything
+from a3b2.data.manager import DataManager
 from a3b2.engine import TRAINER_REGISTRY, TrainerX
-from a3b2.engine.checkpoint import find_checkpoint, read_checkpoint
+from a3b2.engine.checkpoint import find_checkpoint, is_ours, read_checkpoint
 from a3b2.engine.dassl_checkpoint import is_untrained, read_dassl_checkpoint
 from a3b2.engine.evaluator import compute_accuracy
 from a3b2.engine.hardware import pick_device
 from a3b2.engine.optim import build_lr_scheduler, build_optimizer
 from a3b2.errors import UserError
+from a3b2.seeds import seed_everything
 
 _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
@@ -60,8 +61,7 @@ class DasslTrainerX(TrainerX):
 
     def from_upstream(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         trainable = self.trainable()
-        present = self._named("parameters") | self._named("buffers")
-        frozen = {name for name in present if not name.endswith(_STATISTICS)} - trainable.keys()
+        frozen = {name for name in self._tensors() if not name.endswith(_STATISTICS)} - trainable.keys()
         return {
             name: t for name, t in state.items() if name in trainable or not (name in frozen or is_untrained(name, ()))
         }
@@ -69,7 +69,7 @@ class DasslTrainerX(TrainerX):
 
 def load_checkpoint(path: str) -> dict[str, Any]:
     file = find_checkpoint(Path(path))
-    return {"state_dict": read_checkpoint(file)[0] if file.suffix == ".safetensors" else read_dassl_checkpoint(file)}
+    return {"state_dict": read_checkpoint(file)[0] if is_ours(file) else read_dassl_checkpoint(file)}
 
 
 def load_pretrained_weights(model: nn.Module, path: str) -> None:

@@ -12,20 +12,7 @@ from a3b2.data import limits
 from a3b2.data.base import Datum
 from a3b2.errors import UserError, some
 
-SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".avif",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-)
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 
 is_file = os.path.isfile  # unlike Path's, it does not raise on a name that is too long

@@ -19,7 +19,7 @@ from a3b2.data.own import read_own_images
 from a3b2.data.sampling import draw_few_shot, kept_labels, stratified_sample
 from a3b2.data.sources import require_present
 from a3b2.data.split import Contents, Row, Split, under
-from a3b2.errors import UserError, some, unknown
+from a3b2.errors import UserError, some
 
 
 class LoadedDataset(DatasetBase):
@@ -31,8 +31,6 @@ class LoadedDataset(DatasetBase):
         split = contents.split
         labels = kept_labels(len(split.classnames), cfg.DATASET.SUBSAMPLE_CLASSES)
         super().__init__(train_x=train_x, val=val, test=contents.items(split.test, labels))
-        if cfg.TEST.SPLIT not in ("test", "val"):
-            raise unknown("TEST.SPLIT", cfg.TEST.SPLIT, ("test", "val"))
         scored = self.test if cfg.TEST.SPLIT == "test" else contents.items(split.val, labels)
         if not scored:
             part = {"test": "test", "val": "validation"}[cfg.TEST.SPLIT]
@@ -60,8 +58,6 @@ def read_contents(info: DatasetInfo, root: str | Path) -> Contents:
 
 def load_dataset(cfg: CfgNode) -> LoadedDataset:
     """Never downloads, and opens no image of a benchmark."""
-    if cfg.DATASET.NUM_SHOTS < 1 and cfg.DATASET.NUM_SHOTS != -1:
-        raise UserError(f"DATASET.NUM_SHOTS is {cfg.DATASET.NUM_SHOTS}; give 1 or more, or -1 for all images.")
     info = find_dataset(cfg.DATASET.NAME)
     cls = class_of(info)
     if cls is not None and not issubclass(cls, Benchmark):

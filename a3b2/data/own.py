@@ -1,6 +1,5 @@
 """A user's own images: class folders, an image list or a split file."""
 
-import hashlib
 import posixpath
 import re
 import unicodedata
@@ -18,7 +17,7 @@ from a3b2.data.images import check_files, entries, is_file, is_image, walk
 from a3b2.data.lists import PART_NAMES, Entry, read_list
 from a3b2.data.split import PARTS, Contents, Row, Split, make_split, read_split_file, under
 from a3b2.errors import UserError, some
-from a3b2.files import digest
+from a3b2.files import digest, hash_file
 
 _GARBLED = re.compile("[\x00-\x1f\ud800-\udfff]")
 
@@ -107,18 +106,10 @@ def _inspect(keys: Mapping[str, str], source: Path) -> tuple[dict[str, str], dic
 
     def hash_files() -> list[str]:
         paths = tqdm(files.values(), desc="Reading images", delay=2, leave=False, disable=None)
-        return [_hash_file(path) for path in paths]
+        return [hash_file(path) for path in paths]
 
     hashes = remembered(str(source), stamp(files.values()), hash_files)
     return files, dict(zip(files, hashes, strict=True))
-
-
-def _hash_file(path: str) -> str:
-    state = hashlib.sha256()
-    with Path(path).open("rb") as file:
-        while block := file.read(1 << 20):
-            state.update(block)
-    return state.hexdigest()
 
 
 def _image_folder(source: Path, names: Iterable[str]) -> Path:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Protocol, TypeVar
 
-from a3b2.errors import UserError, unknown
+from a3b2.errors import unknown
 
 MAX_VAL_SHOTS = 4
 
@@ -67,8 +67,6 @@ def fixed_rank(key: str) -> bytes:
 
 def stratified_sample(items: Sequence[Item], size: int) -> list[Item]:
     """`size` items (0 for all) in list order, each class in proportion. Larger samples hold smaller ones."""
-    if size < 0:
-        raise UserError(f"TEST.SAMPLE is {size}; give a number of images, or 0 for all.")
     if size == 0 or size >= len(items):
         return list(items)
     ranks = [fixed_rank(item.key) for item in items]

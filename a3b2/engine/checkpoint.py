@@ -15,7 +15,7 @@ from torch import Tensor
 
 from a3b2.errors import UserError, some
 from a3b2.files import write_atomically
-from a3b2.records import FORMAT, DamagedFile, Identity
+from a3b2.records import FORMAT, DamagedFile, Identity, decode
 
 MODEL_FILE = "model.safetensors"
 RESUME_FILE = "resume.pt"
@@ -34,7 +34,7 @@ class Origin(msgspec.Struct):
     identity: Identity
     tags: list[str]  # the part of its variant that concerns training
     training: str  # digest of its settings
-    code: str = ""  # digest of its plug-in
+    code: str = ""  # `Method.code`
 
 
 class Header(msgspec.Struct, kw_only=True):
@@ -46,6 +46,10 @@ class Header(msgspec.Struct, kw_only=True):
     template: str
     history: History
     digest: str = ""  # of the tensors
+
+    @property
+    def identity(self) -> Identity | None:
+        return self.origin.identity if self.origin else None
 
 
 def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
@@ -72,10 +76,12 @@ def _reading(path: Path) -> Iterator[None]:
 
 def read_header(path: Path) -> Header:
     with _reading(path), safetensors.safe_open(path, "pt") as file:
-        header = msgspec.json.decode((file.metadata() or {})["a3b2"], type=Header)
-    if header.format > FORMAT:
-        raise UserError(f"{path} has format {header.format}, from a newer a3b2. Upgrade to read it.")
-    return header
+        return decode((file.metadata() or {})["a3b2"], Header, path)
+
+
+def is_ours(path: Path) -> bool:
+    """As opposed to one of the authors', which has no header."""
+    return path.suffix == ".safetensors"
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], Header]:
@@ -89,7 +95,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], Header]:
 
 def epoch_of(path: Path) -> int | None:
     """None for a model that was chosen on validation."""
-    if path.suffix != ".safetensors":
+    if not is_ours(path):
         number = path.name.rpartition("-")[2]
         return int(number) if number.isdecimal() else None
     header = read_header(path)
@@ -111,7 +117,7 @@ def find_checkpoint(location: Path, epoch: int | None = None) -> Path:
     patterns = ("model*.safetensors", "model*.pth.tar*", "*/model*.pth.tar*")
     present = sorted(path for pattern in patterns for path in location.glob(pattern))
     if epoch is None:
-        dassl = [path for path in present if path.suffix != ".safetensors"]
+        dassl = [path for path in present if not is_ours(path)]
         chosen = [path for path in dassl if path.name == "model-best.pth.tar"] or dassl
     else:
         chosen = [path for path in present if path.name in (f"model-{epoch}.safetensors", f"model.pth.tar-{epoch}")]

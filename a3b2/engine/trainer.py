@@ -8,29 +8,29 @@ from typing import Any, ClassVar
 
 import msgspec
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from tqdm import tqdm
 from yacs.config import CfgNode
 
 from a3b2.clip import Backbone, find_backbone
 from a3b2.config import flatten
-from a3b2.data.manager import DataManager, seed_everything
+from a3b2.data.manager import DataManager
 from a3b2.engine import checkpoint
+from a3b2.engine.base import TrainerBase
 from a3b2.engine.checkpoint import MODEL_FILE, RESUME_FILE, Header, History, Origin
-from a3b2.engine.dassl_checkpoint import is_untrained, read_dassl_checkpoint
+from a3b2.engine.dassl_checkpoint import read_dassl_checkpoint
 from a3b2.engine.evaluator import Evaluator
 from a3b2.engine.hardware import pick_device
 from a3b2.engine.monitor import Monitor
-from a3b2.engine.optim import Schedule
 from a3b2.errors import UserError
 from a3b2.records import DamagedFile
 from a3b2.registry import Registry
+from a3b2.seeds import seed_everything
 
 Batch = dict[str, Any]
-Names = str | list[str] | None  # of registered models; None for all
 
 
-class TrainerX:
+class TrainerX(TrainerBase):
     display_name: ClassVar[str] = ""
     options_node: ClassVar[str] = ""  # options lie under TRAINER.<this>; by default the class name in capitals
     options: ClassVar[dict[str, Any]] = {}
@@ -39,7 +39,6 @@ class TrainerX:
     resumable: ClassVar[bool] = True
 
     model: Any
-    _models: dict[str, nn.Module]
 
     def __init__(self, cfg: CfgNode, dm: DataManager | None = None) -> None:
         self.check_cfg(cfg)
@@ -55,15 +54,9 @@ class TrainerX:
         self.origin: Origin | None = None
         self.saved_config = flatten(cfg)
         self.carried: dict[str, Any] = {}  # tensors and numbers that must survive a resume
-        self._models = {}
-        self._optims: dict[str, Any] = {}
-        self._scheds: dict[str, Any] = {}
         self.evaluator = Evaluator(list(self.dm.task.classnames), cfg.TEST.PER_CLASS_RESULT)
         seed_everything(cfg.SEED)
-        self.build_model()
-        self._first_buffers = {
-            name: t.clone() for name, t in self._named("buffers").items() if not is_untrained(name, ())
-        }
+        super().__init__()
 
     @classmethod
     def node_name(cls) -> str:
@@ -83,45 +76,9 @@ class TrainerX:
     def check_cfg(self, cfg: CfgNode) -> None:
         pass
 
-    def build_model(self) -> None:
-        raise NotImplementedError
-
     def forward_backward(self, batch: Batch) -> dict[str, Any]:
         """One step. Returns "loss" and any other figures to log, as numbers or tensors."""
         raise NotImplementedError
-
-    def register_model(self, name: str = "model", model: Any = None, optim: Any = None, sched: Any = None) -> None:
-        self._models[name], self._optims[name], self._scheds[name] = model, optim, sched
-
-    def get_model_names(self, names: Names = None) -> list[str]:
-        return list(self._models) if names is None else [names] if isinstance(names, str) else names
-
-    def set_model_mode(self, mode: str = "train") -> None:
-        for model in self._models.values():
-            model.train(mode == "train")
-
-    def update_lr(self) -> None:
-        for schedule in _distinct(self._scheds):
-            schedule.step()
-
-    def get_current_lr(self) -> float:
-        return _distinct(self._optims)[0].param_groups[0]["lr"]
-
-    def model_zero_grad(self, names: Names = None) -> None:
-        for optimizer in _distinct({name: self._optims[name] for name in self.get_model_names(names)}):
-            optimizer.zero_grad()
-
-    def model_backward(self, loss: Tensor) -> None:
-        loss.backward()
-
-    def model_update(self, names: Names = None) -> None:
-        for optimizer in _distinct({name: self._optims[name] for name in self.get_model_names(names)}):
-            optimizer.step()
-
-    def model_backward_and_update(self, loss: Tensor, names: Names = None) -> None:
-        self.model_zero_grad(names)
-        self.model_backward(loss)
-        self.model_update(names)
 
     def write_scalar(self, tag: str, scalar_value: float, global_step: int | None = None) -> None:
         self.monitor.scalar(tag, scalar_value, global_step)
@@ -162,11 +119,7 @@ class TrainerX:
         if state:
             self.set_trainable(state["tensors"], self.output_dir / RESUME_FILE)
             self.history, self.carried = msgspec.convert(state["history"], History), state["carried"]
-            for owner, saved in zip(self._stateful(), state["stateful"], strict=True):
-                owner.load_state_dict(saved)
-            for schedule in _distinct(self._scheds):
-                if isinstance(schedule, Schedule):
-                    schedule.go_to(self.history.epochs)
+            self._resume_optimizers(state["stateful"], self.history.epochs)
             print(f"Resuming after epoch {self.history.epochs}")
         elif self.cfg.MODEL.INIT_WEIGHTS:
             self.load_checkpoint(checkpoint.find_checkpoint(Path(self.cfg.MODEL.INIT_WEIGHTS)))
@@ -218,22 +171,6 @@ class TrainerX:
             self.write_scalar(f"{split}/{name}", value, self.epoch)
         return results["accuracy"]
 
-    def trainable(self) -> dict[str, Tensor]:
-        """Everything that training changes, by name: parameters, and buffers that have left their first value."""
-        parameters = {name: tensor for name, tensor in self._named("parameters").items() if tensor.requires_grad}
-        buffers = self._named("buffers")
-        return parameters | {
-            name: buffers[name] for name, first in self._first_buffers.items() if not torch.equal(buffers[name], first)
-        }
-
-    def set_trainable(self, tensors: dict[str, Tensor], source: object) -> None:
-        buffers = {name: tensor for name, tensor in self._named("buffers").items() if name in self._first_buffers}
-        targets = {
-            name: t for name, t in (buffers | self.trainable()).items() if name in tensors or name not in buffers
-        }
-        checkpoint.assign_strictly(targets, tensors, source)
-        self.set_model_mode("eval")  # drops whatever was computed from the old values
-
     def save_model(self, path: Path) -> None:
         header = Header(
             origin=self.origin,
@@ -251,7 +188,7 @@ class TrainerX:
     def load_checkpoint(self, path: Path) -> None:
         """Loads one of our checkpoints or one of the authors'. Exactly the trainable tensors must be there."""
         print(f"Loading weights from {path}")
-        if path.suffix != ".safetensors":
+        if not checkpoint.is_ours(path):
             self.set_trainable(self.from_upstream(read_dassl_checkpoint(path)), path)
             return
         tensors, header = checkpoint.read_checkpoint(path)
@@ -269,19 +206,8 @@ class TrainerX:
         """Such tensors would otherwise load, without complaint, onto any other classes of the same number."""
         task = dataclasses.replace(self.dm.task, classnames=("one", "two", "three")[: 2 + (self.num_classes == 2)])
         other = type(self)(self.cfg, DataManager(self.cfg, self.backbone, self.device, task))
-        ours, theirs = (trainer._named("parameters") | trainer._named("buffers") for trainer in (self, other))
+        ours, theirs = self._tensors(), other._tensors()
         return any(name in ours and (name not in theirs or ours[name].shape != theirs[name].shape) for name in names)
-
-    def _named(self, kind: str) -> dict[str, Tensor]:
-        return {
-            name: tensor
-            for prefix, model in self._models.items()
-            for name, tensor in getattr(model, f"named_{kind}")(prefix if len(self._models) > 1 else "")
-        }
-
-    def _stateful(self) -> list[Any]:
-        others = [*_distinct(self._scheds), getattr(self, "scaler", None)]
-        return _distinct(self._optims) + [owner for owner in others if hasattr(owner, "state_dict")]
 
     def _save_epoch(self) -> None:
         epochs, every = self.history.epochs, self.cfg.TRAIN.CHECKPOINT_FREQ
@@ -295,13 +221,9 @@ class TrainerX:
                 "tensors": tensors,
                 "history": msgspec.to_builtins(self.history),
                 "carried": self.carried,
-                "stateful": [owner.state_dict() for owner in self._stateful()],
+                "stateful": self._optimizer_states(),
             }
             checkpoint.write_resume(self.output_dir / RESUME_FILE, state)
-
-
-def _distinct(by_name: dict[str, Any]) -> list[Any]:
-    return list({id(value): value for value in by_name.values() if value is not None}.values())
 
 
 TRAINER_REGISTRY: Registry[TrainerX] = Registry("trainer")

@@ -16,7 +16,7 @@ from a3b2 import records
 from a3b2.config import flatten
 from a3b2.data import check_files
 from a3b2.engine import ClipTrainer, TrainerX, hardware
-from a3b2.engine.checkpoint import MODEL_FILE, Origin, find_checkpoint, read_header
+from a3b2.engine.checkpoint import MODEL_FILE, Origin, find_checkpoint, is_ours, read_header
 from a3b2.errors import UserError
 from a3b2.files import digest, write_atomically
 from a3b2.records import Cost, Digests, Record, Start
@@ -110,7 +110,7 @@ def _work(run: Run, start: Start) -> Record | None:
                 path = find_checkpoint(run.model)
                 trainer.load_checkpoint(path)
                 checkpoint = state.model_digest(run)
-                origin = read_header(path).origin if path.suffix == ".safetensors" else None
+                origin = read_header(path).origin if is_ours(path) else None
                 training = origin.training if origin else training
             trainer.test()
     test_seconds = time.perf_counter() - trainer.evaluator.started

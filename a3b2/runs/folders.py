@@ -7,8 +7,7 @@ from typing import Any
 
 from a3b2.clip import find_backbone
 from a3b2.records import START_FILE, DamagedFile, read_start
-from a3b2.runs.protocols import Chain
-from a3b2.runs.run import Run
+from a3b2.runs.run import Chain, Run
 from a3b2.runs.settings import differences, folder_name, settings_digest
 
 

@@ -61,6 +61,18 @@ class Run:
         return f"{identity.method}{variant} {data}{classes}, {identity.shots} shots, seed {identity.seed}"
 
 
+@dataclass
+class Chain:
+    """A training run, and the evaluations that wait for its checkpoint."""
+
+    training: Run
+    evaluations: list[Run]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [self.training, *self.evaluations]
+
+
 def describe(request: Request, evaluation: bool = False) -> Run:
     """Resolves and checks the config. Reads no data."""
     method, trainer = request.method, request.method.load()

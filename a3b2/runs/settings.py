@@ -8,23 +8,14 @@ from typing import Any
 from yacs.config import CfgNode
 
 from a3b2.clip import Backbone
-from a3b2.clip.backbone import file_digest
 from a3b2.config import flatten
 from a3b2.engine.checkpoint import find_checkpoint
-from a3b2.files import digest
+from a3b2.files import digest, file_digest
 
-PATH_KEYS = ("OUTPUT_DIR", "RESUME", "DATASET.ROOT")
+_PATH_KEYS = ("OUTPUT_DIR", "RESUME", "DATASET.ROOT")
 _NO_EFFECT = {
-    *PATH_KEYS,
-    *(
-        "SEED",
-        "VERSION",
-        "VERBOSE",
-        "USE_CUDA",
-        "DEVICE",
-        "DATALOADER.NUM_WORKERS",
-        "DATALOADER.TEST.BATCH_SIZE",
-    ),
+    *_PATH_KEYS,
+    *("SEED", "VERSION", "VERBOSE", "USE_CUDA", "DEVICE", "DATALOADER.NUM_WORKERS", "DATALOADER.TEST.BATCH_SIZE"),
     *("TRAIN.PRINT_FREQ", "TRAIN.CHECKPOINT_FREQ", "TEST.NO_TEST", "TEST.PER_CLASS_RESULT"),
 }
 # These have a place of their own in an identity, so they are never part of a variant.
@@ -38,7 +29,7 @@ _MAX_FOLDER_NAME = 100
 
 def portable(cfg: CfgNode, backbone: Backbone, dataset_name: str) -> dict[str, Any]:
     """The config by dotted key, with names and digests in place of this machine's paths."""
-    config = {key: value for key, value in flatten(cfg).items() if key not in PATH_KEYS}
+    config = {key: value for key, value in flatten(cfg).items() if key not in _PATH_KEYS}
     config["DATASET.NAME"] = dataset_name
     config["MODEL.BACKBONE.NAME"] = backbone.name
     config["MODEL.BACKBONE.WEIGHTS"] = backbone.weights_digest() if backbone.local_file else ""

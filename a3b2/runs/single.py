@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from yacs.config import CfgNode
+
 from a3b2.config import TASKS, flatten, get_cfg_default, merge, read_yaml, require, require_choice
 from a3b2.data import ensure_dataset, find_dataset
-from a3b2.engine.checkpoint import MODEL_FILE, Header, epoch_of, find_checkpoint, read_header
-from a3b2.records import RESULT_FILE, DamagedFile, read_record
+from a3b2.engine.checkpoint import MODEL_FILE, Header, epoch_of, find_checkpoint, is_ours, read_header
+from a3b2.files import data_root, output_root
+from a3b2.records import DamagedFile, read_record
 from a3b2.runs.configure import Request
 from a3b2.runs.folders import Placer
 from a3b2.runs.methods import Catalog, Method
@@ -31,103 +34,104 @@ def single_run(
     catalog: Catalog,
     overrides: Mapping[str, Any],
     *,
-    root: str,
-    output: Path,
     config_file: str | None = None,
     dataset_config_file: str | None = None,
     eval_only: bool = False,
     model_dir: str | None = None,
     load_epoch: int | None = None,
 ) -> Run:
-    """`root` and `output` serve when the config has no DATASET.ROOT or OUTPUT_DIR."""
     from_dataset = flatten(read_yaml(Path(dataset_config_file))) if dataset_config_file else {}
     from_method = flatten(read_yaml(Path(config_file))) if config_file and Path(config_file).is_file() else {}
+    overrides = dict(overrides)
+    task = overrides.pop("TASK", None)  # MMRL's scripts name the protocol so, and expect the data set's own values
     given = {
         k.upper(): v for k, v in {**from_dataset, **from_method, **overrides}.items() if k.upper() in _REQUEST_KEYS
     }
-    asked = get_cfg_default()
-    merge(asked, given)
-    require(asked.TRAINER.NAME, "Name the method with --trainer.")
-    require(asked.DATASET.NAME, "Name the data set with --dataset-config-file, or with DATASET.NAME.")
+    asked = _read_request(given, task)
     require(eval_only or not (model_dir or load_epoch), "--model-dir and --load-epoch need --eval-only.")
+    require(eval_only or not asked.DATASET.SOURCE, "DATASET.SOURCE is for --eval-only.")
+    method, dataset = catalog.find(asked.TRAINER.NAME), find_dataset(asked.DATASET.NAME)
     classes = asked.DATASET.SUBSAMPLE_CLASSES
-    require_choice("DATASET.SUBSAMPLE_CLASSES", classes, ("all", "base", "new"))
-    method = catalog.find(asked.TRAINER.NAME)
-    trains = method.load().trains
-    # TASK is how MMRL's scripts name the protocol and ask for the authors' values for the data set.
-    task = overrides.get("TASK")
-    if task:
-        require_choice("TASK", task, list(TASKS.values()))
-        asked.PROTOCOL = next(protocol for protocol in TASKS if TASKS[protocol] == task)
-        overrides = {key: value for key, value in overrides.items() if key != "TASK"}
-    require(asked.PROTOCOL != "base2new" or classes != "all", "base2new needs DATASET.SUBSAMPLE_CLASSES base or new.")
-    dataset = find_dataset(asked.DATASET.NAME)
 
-    path, header = None, None
-    if eval_only and trains:
-        require(model_dir, f"{method.id} is trained, so it cannot be evaluated without --model-dir.")
-        path = find_checkpoint(Path(str(model_dir)), load_epoch)
-        header = read_header(path) if path.suffix == ".safetensors" else None
-    origin = header.origin.identity if header and header.origin else None
-
+    path, header = _checkpoint(method, model_dir, load_epoch) if eval_only else (None, None)
+    origin = header.identity if header else None
     if origin:
         require(origin.method == method.id, f"{path} was trained with {origin.method}, not with {method.id}.")
         trained_on = origin.trained_on
     elif asked.DATASET.SOURCE:
-        require(eval_only, "DATASET.SOURCE is for --eval-only.")
         trained_on = find_dataset(asked.DATASET.SOURCE).id
-    else:  # CoOp's scripts give neither shots nor classes exactly when they test a transfer
-        trained_on = (
-            default_source().id if path and classes == "all" and "DATASET.NUM_SHOTS" not in given else dataset.id
-        )
-    source_run = "transfer" in (asked.PROTOCOL, Path(config_file or "").stem, origin and origin.protocol)
-    require_choice("PROTOCOL", asked.PROTOCOL or "transfer", list(TASKS))
+    elif path and classes == "all" and "DATASET.NUM_SHOTS" not in given:
+        trained_on = default_source().id  # CoOp's scripts give neither exactly when they test a transfer
+    else:
+        trained_on = dataset.id
+    hints = (asked.PROTOCOL, Path(config_file or "").stem, origin and origin.protocol)
+    transfer = "transfer" in hints or trained_on != dataset.id
 
     request = Request(
         method=method,
-        protocol="base2new"
-        if classes != "all"
-        else "transfer"
-        if source_run or trained_on != dataset.id
-        else "fewshot",
+        protocol="base2new" if classes != "all" else "transfer" if transfer else "fewshot",
         dataset=dataset,
         trained_on=trained_on,
         classes=classes,
         shots=origin.shots if origin else asked.DATASET.NUM_SHOTS,
         seed=origin.seed if origin else asked.SEED,
-        root=asked.DATASET.ROOT or root,
+        root=asked.DATASET.ROOT or data_root(),
         config_file=config_file,
         shipped_options=bool(task) and not method.foreign,
         trained=header,
     )
-    run = describe(
-        dataclasses.replace(request, overrides=_remaining(method, request, from_dataset, overrides)),
-        eval_only,
-    )
+    run = describe(dataclasses.replace(request, overrides=_remaining(request, from_dataset, overrides)), eval_only)
     ensure_dataset(dataset, run.cfg.DATASET.ROOT)
     bind_data(run)
-    if trains:
+    if run.trains:
         run.tags += _departures(run, header, path)
     run.model = path
     run.settings.update(("epoch", tag.removeprefix("epoch=")) for tag in run.tags if tag.startswith("epoch="))
     if "OUTPUT_DIR" in given:
         run.folder = Path(asked.OUTPUT_DIR).expanduser().absolute()
     else:
-        Placer(output).place(run)
-    if path and not origin and (run.folder / RESULT_FILE).exists():
-        with contextlib.suppress(DamagedFile):
-            require(
-                read_record(run.folder).digests.checkpoint == model_digest(run),
-                f"{run.folder} holds another checkpoint's result. Give this one's --seed, or another --output-dir.",
-            )
+        Placer(output_root()).place(run)
+    if path and not origin:
+        _refuse_other_checkpoints(run)
     return run
 
 
-def _remaining(
-    method: Method, request: Request, from_dataset: Mapping[str, Any], overrides: Mapping[str, Any]
-) -> dict[str, Any]:
+def _read_request(given: Mapping[str, Any], task: str | None) -> CfgNode:
+    asked = get_cfg_default()
+    merge(asked, given)
+    require(asked.TRAINER.NAME, "Name the method with --trainer.")
+    require(asked.DATASET.NAME, "Name the data set with --dataset-config-file, or with DATASET.NAME.")
+    classes = asked.DATASET.SUBSAMPLE_CLASSES
+    require_choice("DATASET.SUBSAMPLE_CLASSES", classes, ("all", "base", "new"))
+    if task:
+        require_choice("TASK", task, list(TASKS.values()))
+        asked.PROTOCOL = next(protocol for protocol in TASKS if TASKS[protocol] == task)
+    if asked.PROTOCOL:
+        require_choice("PROTOCOL", asked.PROTOCOL, list(TASKS))
+    require(asked.PROTOCOL != "base2new" or classes != "all", "base2new needs DATASET.SUBSAMPLE_CLASSES base or new.")
+    return asked
+
+
+def _checkpoint(method: Method, model_dir: str | None, epoch: int | None) -> tuple[Path | None, Header | None]:
+    if not method.load().trains:
+        return None, None
+    require(model_dir, f"{method.id} is trained, so it cannot be evaluated without --model-dir.")
+    path = find_checkpoint(Path(str(model_dir)), epoch)
+    return path, read_header(path) if is_ours(path) else None
+
+
+def _refuse_other_checkpoints(run: Run) -> None:
+    """An authors' checkpoint does not say its seed, so two of them can be given one folder."""
+    with contextlib.suppress(DamagedFile, FileNotFoundError):
+        require(
+            read_record(run.folder).digests.checkpoint == model_digest(run),
+            f"{run.folder} holds another checkpoint's result. Give this one's --seed, or another --output-dir.",
+        )
+
+
+def _remaining(request: Request, from_dataset: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The overrides that the request does not hold. A data set's file gives way to the method's."""
-    recipe = find_recipe(method, request.protocol, request.config_file)
+    recipe = find_recipe(request.method, request.protocol, request.config_file)
     settings = {key: value for key, value in from_dataset.items() if key not in recipe.settings} | dict(overrides)
     return {key: value for key, value in settings.items() if key.upper() not in _REQUEST_KEYS}
 
@@ -135,7 +139,7 @@ def _remaining(
 def _departures(run: Run, header: Header | None, path: Path | None) -> list[str]:
     """Tags for whatever a protocol would not have done, so that tables keep such a run apart."""
     identity = run.identity
-    origin = header.origin.identity if header and header.origin else None
+    origin = header.identity if header else None
     tags = {}
     if path and not origin:
         tags["model"] = "imported"

@@ -9,7 +9,8 @@ from typing import Any
 import a3b2
 from a3b2.errors import UserError
 from a3b2.runs.execute import Outcome
-from a3b2.runs.protocols import Chain, Plan
+from a3b2.runs.planning import Plan
+from a3b2.runs.run import Chain
 from a3b2.runs.state import finished_record
 from a3b2.runs.sweep import Progress, Summary, finish_chain
 from a3b2.runs.workers import Worker

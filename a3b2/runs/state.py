@@ -3,12 +3,11 @@
 from pathlib import Path
 
 from a3b2 import records
-from a3b2.clip.backbone import file_digest
 from a3b2.config import require
-from a3b2.engine.checkpoint import MODEL_FILE, RESUME_FILE, find_checkpoint, read_checkpoint, read_header
+from a3b2.engine.checkpoint import MODEL_FILE, RESUME_FILE, find_checkpoint, is_ours, read_checkpoint, read_header
 from a3b2.engine.hardware import pick_device, pick_precision
 from a3b2.errors import UserError, some
-from a3b2.files import write_atomically
+from a3b2.files import file_digest, write_atomically
 from a3b2.records import RESULT_FILE, START_FILE, DamagedFile, Record, Start
 from a3b2.runs.run import Run
 from a3b2.runs.settings import differences
@@ -63,7 +62,7 @@ def model_digest(run: Run) -> str:
     if (run.model / START_FILE).exists() and not (run.model / MODEL_FILE).exists():
         return records.read_record(run.model).digests.checkpoint
     path = find_checkpoint(run.model)
-    return read_header(path).digest if path.suffix == ".safetensors" else file_digest(path)
+    return read_header(path).digest if is_ours(path) else file_digest(path)
 
 
 def has_checkpoint(run: Run) -> bool:

@@ -7,8 +7,9 @@ from typing import Any
 
 from a3b2.config import CONFIGS, flatten, read_yaml, require, require_choice
 from a3b2.runs.methods import find_methods
-from a3b2.runs.protocols import Chain, Plan, Sweep
-from a3b2.runs.sweep import make_plan
+from a3b2.runs.planning import Plan, make_plan
+from a3b2.runs.protocols import Sweep
+from a3b2.runs.run import Chain
 
 STUDIES = sorted(path.stem for path in (CONFIGS / "studies").glob("*.yaml"))
 

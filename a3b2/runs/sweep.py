@@ -1,15 +1,13 @@
-"""Planning many runs, and finishing them here or on local devices."""
+"""Finishing the runs of a plan, here or on local devices."""
 
 import contextlib
-import dataclasses
 import queue
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
 from tqdm import tqdm
@@ -17,27 +15,11 @@ from tqdm import tqdm
 from a3b2.config import require
 from a3b2.engine.hardware import pick_device
 from a3b2.errors import UserError
-from a3b2.records import RESULT_FILE
 from a3b2.runs.execute import Outcome, attempt
-from a3b2.runs.folders import Placer
-from a3b2.runs.methods import Method
-from a3b2.runs.protocols import Chain, Plan, Sweep, plan_method
-from a3b2.runs.run import Run
+from a3b2.runs.planning import Plan
+from a3b2.runs.run import Chain, Run
 from a3b2.runs.state import finished_record
 from a3b2.runs.workers import Worker, device_environment
-
-_SET_BY_OPTIONS = {
-    "SEED": "--seeds",
-    "PROTOCOL": "--protocol",
-    "OUTPUT_DIR": "--output",
-    "RESUME": "the same command again",
-    "TRAINER.NAME": "--methods",
-    "DATASET.NAME": "--datasets",
-    "DATASET.ROOT": "--root",
-    "DATASET.SOURCE": "--source",
-    "DATASET.SUBSAMPLE_CLASSES": "--protocol",
-    "TEST.NO_TEST": "train.py",
-}
 
 
 @dataclass
@@ -49,62 +31,6 @@ class Summary:
     def __str__(self) -> str:
         totals = ", ".join(f"{self.counts[status]} {status}" for status in ("done", "skipped", "failed"))
         return "\n".join([f"Runs: {totals}.", *self.failures])
-
-
-def sweep_of(
-    *,
-    datasets: Sequence[str | Path] | None = None,
-    settings: Mapping[str, Any] | None = None,
-    split: str | None = None,
-    eval_sample: int | None = None,
-    template: str | None = None,
-    backbone: str | Path | None = None,
-    weights: str | Path | None = None,
-    **fields: Any,
-) -> Sweep:
-    """A sweep, from the options that stand for config keys and from `Sweep`'s own fields."""
-    named = {
-        "TEST.SPLIT": split,
-        "TEST.SAMPLE": eval_sample,
-        "DATASET.TEMPLATE": template,
-        "MODEL.BACKBONE.NAME": backbone,
-        "MODEL.BACKBONE.WEIGHTS": weights,
-    }
-    overrides = {key: str(value) for key, value in named.items() if value is not None} | dict(settings or {})
-    transfer = fields.get("protocol") in ("xdataset", "domaingen")
-    require(datasets or transfer, "Name the data sets, as in --datasets caltech101,eurosat or --datasets all.")
-    return Sweep(datasets=datasets or ["all"], overrides=overrides, **fields)
-
-
-def make_plan(methods: Sequence[Method], sweep: Sweep, output: Path, beside: Sequence[Method] = ()) -> Plan:
-    """A method passes over the overrides that are meant for another of `methods` or of `beside`."""
-    overrides = {}
-    for key, value in sweep.overrides.items():
-        require(key.upper() not in _SET_BY_OPTIONS, f"Instead of {key}, use {_SET_BY_OPTIONS.get(key.upper())}.")
-        if key.upper() == "DATASET.NUM_SHOTS":  # how CoOp's scripts say it
-            require(str(value).removeprefix("-").isdecimal(), f"{key} must be a whole number, not {value!r}.")
-            sweep = dataclasses.replace(sweep, shots=[int(value)])
-        else:
-            overrides[key] = value
-    sweep = dataclasses.replace(sweep, overrides=overrides | {"TEST.NO_TEST": False})
-
-    plan, placer = Plan(), Placer(output)
-    nodes = frozenset(method.load().node_name() for method in (*methods, *beside) if not method.foreign)
-    plugins = any(method.label for method in methods)
-    for method in methods:
-        # Beside plug-ins, a config file is theirs, and the built-in methods keep their recipes.
-        own = dataclasses.replace(sweep, config_file=None) if plugins and not method.label else sweep
-        part = Worker().call(plan_method, method, own, nodes, fresh=method.foreign)
-        plan.refused += part.refused
-        for chain in part.chains:
-            placer.place_chain(chain)
-            training = chain.training
-            if sweep.stage == "test" and training.trains and not (training.folder / RESULT_FILE).exists():
-                reason = f"{training} is not trained yet: {training.folder} has no result. Train it first."
-                plan.refused[reason] += len(chain.evaluations)
-            else:
-                plan.chains.append(chain)
-    return plan
 
 
 def finish_chain(chain: Chain, worker: Worker, report: Callable[[Run, Outcome], None]) -> None:
