@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -104,6 +105,8 @@ def load_run(
     at_hand = ":" not in name or any(method.id == name for method in catalog.methods)
     require(at_hand or plugin, f"{path} was trained with {name}. Give its --plugin again.")
     method = catalog.find(name)
+    if header.origin and header.origin.code != method.code:
+        logging.getLogger(__name__).warning(f"{name} was edited since {path} was trained. Its present code is used.")
 
     cfg = method_defaults(method)
     for key, value in header.config.items():

@@ -6,6 +6,7 @@ import types
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 
 import a3b2
@@ -131,3 +132,6 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "result.json").write_text('{"format": 2}')
     with pytest.raises(UserError, match="Upgrade"):
         read_record(tmp_path)
+    safetensors.torch.save_file({}, tmp_path / MODEL_FILE, {"a3b2": '{"format": 2}'})
+    with pytest.raises(UserError, match="Upgrade"):
+        read_checkpoint(tmp_path / MODEL_FILE)

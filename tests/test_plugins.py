@@ -8,7 +8,9 @@ import pytest
 import a3b2
 from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint
 from a3b2.records import read_predictions, read_record
-from a3b2.runs import methods
+from a3b2.runs import code, methods
+from a3b2.runs.workers import Worker
+from tests.lab import REPO
 
 TESTS = Path(__file__).parent
 BASELINE = """
@@ -29,7 +31,7 @@ class Shift(ClipTrainer):
 """
 
 
-def test_a_plugin_file_is_a_method_and_an_edit_to_it_is_a_new_variant(lab, tmp_path):
+def test_a_plugin_file_is_a_method_and_an_edit_to_it_is_a_new_variant(lab, tmp_path, caplog):
     plugin = tmp_path / "mine.py"
     plugin.write_text(BASELINE)
     assert "mine:Shift" in lab.cli("list", "--plugin", plugin)
@@ -44,6 +46,7 @@ def test_a_plugin_file_is_a_method_and_an_edit_to_it_is_a_new_variant(lab, tmp_p
     image = next(lab.root.rglob("*.jpg"))
     assert "Give its --plugin again" in lab.cli("predict", first, image, status=1)
     assert "apple" in lab.cli("predict", first, image, "--plugin", plugin)
+    assert "mine:Shift was edited since" in caplog.text
 
 
 def test_a_file_dropped_into_trainers_needs_no_other_edit_and_a_broken_one_disables_nothing(lab, tmp_path, monkeypatch):
@@ -63,6 +66,53 @@ def test_a_file_dropped_into_trainers_needs_no_other_edit_and_a_broken_one_disab
     listing = lab.cli("list")
     assert "SyntaxError" in listing
     assert "lone_dassl_trainer:Offset" in listing
+
+
+def test_the_released_methods_are_the_files_in_trainers():
+    assert {name: code.release_digest(methods.TRAINERS / name) for name in code.RELEASED} == code.RELEASED
+
+
+def test_the_engine_is_no_part_of_a_plugin_that_lies_beside_it():
+    assert code.source_files(REPO / "train.py") == [REPO / "train.py"]
+
+
+def test_an_edit_in_trainers_never_reuses_old_results(lab, tmp_path):
+    checkout = shutil.copytree(REPO, tmp_path / "checkout", ignore=shutil.ignore_patterns(".*", "tests", "results"))
+    (checkout / "trainers/shift.py").write_text(BASELINE)
+    script = f"""
+import pathlib, a3b2
+def after(file, old, new):
+    path = pathlib.Path("trainers", file)
+    path.write_text(path.read_text().replace(old, new))
+    folders = a3b2.run(["shift", "kgcoop", "mma"], "dtd", protocol="fewshot", seeds=1, shots=1,
+                       backbone={str(lab.backbone)!r}, settings={{"OPTIM.MAX_EPOCH": 2}})
+    print("folders", *folders)
+after("coop.py", "", "")
+after("coop.py", "import torch\\n", "import torch  # a comment\\n\\n")
+after("shift.py", "+ self.options", "+ 2 * self.options")
+after("coop.py", "replace(1, self.ctx)", "replace(1, 2 * self.ctx)")
+after("coop.py", "replace(1, 2 * self.ctx)", "replace(1, self.ctx)")
+"""
+    lines = lab.process(sys.executable, "-B", "-c", script, cwd=checkout).splitlines()
+    first, commented, dropped_in, inherited, restored = (
+        list(map(Path, line.split()[1:])) for line in lines if line.startswith("folders")
+    )
+    assert commented == first
+    assert [a != b for a, b in zip(first, dropped_in, strict=True)] == [True, False, False]
+    assert [a != b for a, b in zip(dropped_in, inherited, strict=True)] == [False, True, False]
+    assert restored == dropped_in
+    for old, new in zip(first[:2], inherited[:2], strict=True):  # the edited code is what ran
+        assert read_record(old).digests.checkpoint != read_record(new).digests.checkpoint
+
+
+def test_a_worker_refuses_code_that_was_edited_after_the_plan(tmp_path):
+    plugin = tmp_path / "mine.py"
+    plugin.write_text(BASELINE)
+    method = methods.find_methods([plugin]).find("shift")
+    plugin.write_text(BASELINE.replace("+ self.options", "- self.options"))
+    with pytest.raises(a3b2.UserError, match="edited after this sweep began"):
+        Worker().call(method.load, fresh=True)
+    assert method.load().__name__ == "Shift"  # this process still has the planned code
 
 
 def test_a_checkout_runs_unchanged_beside_our_method_of_the_same_name(lab, tmp_path):

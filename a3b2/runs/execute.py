@@ -81,7 +81,7 @@ def build_trainer(run: Run, precision: str = "") -> TrainerX:
     cfg.freeze()
     print(f"** Config **\n{cfg}")
     trainer = run.method.load()(cfg)
-    trainer.origin = Origin(run.identity, run.tags, run.digest, run.settings.get("plug-in code", ""))
+    trainer.origin = Origin(run.identity, run.tags, run.digest, run.method.code)
     trainer.saved_config = run.config | flatten(run.cfg.MODEL.BACKBONE, "MODEL.BACKBONE.")  # local weights by path
     data = trainer.dm.dataset
     if data.info.own:  # the split may be one that we made, and the user's folder is never written to

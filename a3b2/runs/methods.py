@@ -1,7 +1,6 @@
 """The methods at hand: the files in trainers/, and plug-ins."""
 
 import ast
-import functools
 import importlib
 import importlib.util
 import sys
@@ -10,10 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from a3b2 import trainers
+from a3b2.config import require
 from a3b2.engine import TRAINER_REGISTRY, TrainerX
 from a3b2.errors import UserError, unknown
 from a3b2.files import digest
 from a3b2.registry import import_error
+from a3b2.runs.code import code_digest, imported_names, source_files
 
 TRAINERS = Path(trainers.__file__).resolve().parent
 
@@ -23,29 +24,26 @@ class Method:
     id: str
     trainer: str  # the class's name
     file: Path
+    code: str  # digest of its source; empty for a method as it was released
     label: str = ""  # of its plug-in
     foreign: bool = False  # written for Dassl: it is imported only in a process of its own
     checkout: Path | None = None
 
     def load(self) -> type[TrainerX]:
-        if self.foreign:
-            from a3b2.compat.loading import load_trainer
+        if self not in _loaded:  # a worker imports it later than the plan was made
+            now = code_digest(source_files(self.file, self.checkout))
+            require(now == self.code, f"{self.id} was edited after this sweep began. Give the command again.")
+            if self.foreign:
+                from a3b2.compat.loading import load_trainer
 
-            return load_trainer(self.file, self.trainer, self.checkout)
-        return TRAINER_REGISTRY.classes[_import(self.file), self.trainer]
+                _loaded[self] = load_trainer(self.file, self.trainer, self.checkout)
+            else:
+                _loaded[self] = TRAINER_REGISTRY.classes[_import(self.file), self.trainer]
+        return _loaded[self]
 
-    def code_digest(self) -> str:
-        """Of a plug-in's code, whose edits change results as settings do. Comments do not count."""
-        files = [self.file]
-        if self.checkout:
-            files += [self.checkout / "train.py", *sorted(self.checkout.glob("clip/*.py"))]
-        for file in files:  # grows by the files nearby that each one imports
-            for module in _code(file.read_bytes())[1]:
-                for folder in (file.parent, self.checkout or self.file.parent):
-                    stem = folder.joinpath(*module.split("."))
-                    found = [stem.with_name(f"{stem.name}.py"), stem / "__init__.py"]
-                    files += [path for path in found if path.is_file() and path not in files]
-        return digest([_code(file.read_bytes())[0] for file in files])
+
+_loaded: dict[Method, type[TrainerX]] = {}
+_imported: dict[Path, str] = {}  # the digest that each file had when it was last imported
 
 
 @dataclass
@@ -98,46 +96,31 @@ def _methods_in(file: Path, label: str, checkout: Path | None) -> list[Method]:
         nodes = list(ast.walk(ast.parse(file.read_bytes(), file)))
     except SyntaxError:
         raise import_error(file) from None
-    if checkout or any(name.partition(".")[0] == "dassl" for name in _imports(nodes)):
+    code = code_digest(source_files(file, checkout))
+    if checkout or any(name.partition(".")[0] == "dassl" for name in imported_names(nodes)):
         label = label or file.stem
         return [
-            Method(f"{label}:{node.name}", node.name, file, label, foreign=True, checkout=checkout)
+            Method(f"{label}:{node.name}", node.name, file, code, label, foreign=True, checkout=checkout)
             for node in nodes
             if isinstance(node, ast.ClassDef)
             and any("TRAINER_REGISTRY" in ast.unparse(decorator) for decorator in node.decorator_list)
         ]
     module = _import(file)
     names = [name for source, name in TRAINER_REGISTRY.classes if source == module]
-    if not label and len(names) == 1:
-        return [Method(file.stem, names[0], file)]
-    return [Method(f"{file.stem}:{name}", name, file, label) for name in names]
-
-
-def _imports(nodes: Sequence[ast.AST]) -> list[str]:
-    """Every dotted name that may be an imported module."""
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    for node in nodes:
-        if isinstance(node, ast.ImportFrom):
-            names += [node.module or "", *(f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names)]
-    return list(filter(None, names))
-
-
-@functools.lru_cache(maxsize=256)
-def _code(source: bytes) -> tuple[str, list[str]]:
-    """The source without its comments and layout, and its imports."""
-    try:
-        tree = ast.parse(source)
-    except SyntaxError:
-        return source.hex(), []
-    return ast.unparse(tree), _imports(list(ast.walk(tree)))
+    ids = [file.stem] if not label and len(names) == 1 else [f"{file.stem}:{name}" for name in names]
+    methods = [Method(id, name, file, code, label) for id, name in zip(ids, names, strict=True)]
+    _loaded.update((method, TRAINER_REGISTRY.classes[module, method.trainer]) for method in methods)
+    return methods
 
 
 def _import(file: Path) -> str:
-    """Returns the module's name. A plug-in that was edited is imported afresh."""
+    """Returns the module's name. After an edit, the file and its helpers are imported afresh."""
     plugin = file.parent != TRAINERS
-    name = (
-        f"a3b2_plugin_{digest([str(file), file.read_bytes().hex()])[:12]}" if plugin else f"a3b2.trainers.{file.stem}"
-    )
+    name = f"a3b2_plugin_{digest(str(file))[:12]}" if plugin else f"a3b2.trainers.{file.stem}"
+    files = source_files(file)
+    if _imported.setdefault(file, code := code_digest(files)) != code:
+        _imported[file] = code
+        _forget(files)
     if name in sys.modules:
         return name
     try:
@@ -153,3 +136,13 @@ def _import(file: Path) -> str:
         sys.modules.pop(name, None)
         raise import_error(file) from None
     return name
+
+
+def _forget(files: Sequence[Path]) -> None:
+    paths = set(map(str, files))
+    stale = [name for name, module in sys.modules.items() if getattr(module, "__dict__", {}).get("__file__") in paths]
+    for name in stale:
+        del sys.modules[name]
+        parent, _, child = name.rpartition(".")
+        getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)  # `from parent import child` looks there
+    TRAINER_REGISTRY.classes = {key: cls for key, cls in TRAINER_REGISTRY.classes.items() if key[0] not in stale}

@@ -84,12 +84,12 @@ def describe(request: Request, evaluation: bool = False) -> Run:
     origin = request.trained.origin if request.trained else None
     tags = list(origin.tags) if origin else [] if recipe.shipped else [f"recipe={recipe.name}"]
     inputs = {"method": method.id, "stage": "evaluation" if evaluation else "training"}
-    if method.label:
-        inputs["plug-in code"] = method.code_digest()[:12]
+    inputs["plug-in code" if method.label else "code"] = method.code
     if method.checkout:  # its train.py may vary any key by data set, so its YAML stands for them
         inputs["config file"] = digest(recipe.settings)[:12]
+    notes = [trainer.footnotes] if isinstance(trainer.footnotes, str) else trainer.footnotes
     inferred = ["The recipe is inferred, not released by the method's authors."] * (recipe.origin == "inferred")
-    defaults = flatten(method_defaults(method))
+    defaults = flatten(method_defaults(method)) | {"code": ""}
     scoring = [key for key in SCORING_KEYS if config[key] != defaults[key]]
     return Run(
         method=method,
@@ -119,13 +119,7 @@ def describe(request: Request, evaluation: bool = False) -> Run:
             *(config if method.checkout else recipe.varying_keys()),
         },
         display_name=method.id if method.label else trainer.display_name or method.trainer,
-        footnotes=[
-            *([trainer.footnotes] if isinstance(trainer.footnotes, str) else trainer.footnotes),
-            *recipe.footnotes,
-            *inferred,
-        ]
-        if trainer.trains
-        else [],
+        footnotes=[*notes, *recipe.footnotes, *inferred] if trainer.trains else [],
         trains=trainer.trains,
         evaluation=evaluation,
     )

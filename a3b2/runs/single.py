@@ -50,10 +50,11 @@ def single_run(
     asked = _read_request(given, task)
     require(eval_only or not (model_dir or load_epoch), "--model-dir and --load-epoch need --eval-only.")
     require(eval_only or not asked.DATASET.SOURCE, "DATASET.SOURCE is for --eval-only.")
-    method, dataset = catalog.find(asked.TRAINER.NAME), find_dataset(asked.DATASET.NAME)
-    classes = asked.DATASET.SUBSAMPLE_CLASSES
+    method = catalog.find(asked.TRAINER.NAME)
+    trains = method.load().trains  # a checkout registers its own data sets as it loads
+    dataset, classes = find_dataset(asked.DATASET.NAME), asked.DATASET.SUBSAMPLE_CLASSES
 
-    path, header = _checkpoint(method, model_dir, load_epoch) if eval_only else (None, None)
+    path, header = _checkpoint(method, model_dir, load_epoch) if eval_only and trains else (None, None)
     origin = header.identity if header else None
     if origin:
         require(origin.method == method.id, f"{path} was trained with {origin.method}, not with {method.id}.")
@@ -83,7 +84,7 @@ def single_run(
     run = describe(dataclasses.replace(request, overrides=_remaining(request, from_dataset, overrides)), eval_only)
     ensure_dataset(dataset, run.cfg.DATASET.ROOT)
     bind_data(run)
-    if run.trains:
+    if trains:
         run.tags += _departures(run, header, path)
     run.model = path
     run.settings.update(("epoch", tag.removeprefix("epoch=")) for tag in run.tags if tag.startswith("epoch="))
@@ -112,9 +113,7 @@ def _read_request(given: Mapping[str, Any], task: str | None) -> CfgNode:
     return asked
 
 
-def _checkpoint(method: Method, model_dir: str | None, epoch: int | None) -> tuple[Path | None, Header | None]:
-    if not method.load().trains:
-        return None, None
+def _checkpoint(method: Method, model_dir: str | None, epoch: int | None) -> tuple[Path, Header | None]:
     require(model_dir, f"{method.id} is trained, so it cannot be evaluated without --model-dir.")
     path = find_checkpoint(Path(str(model_dir)), epoch)
     return path, read_header(path) if is_ours(path) else None
@@ -146,8 +145,8 @@ def _departures(run: Run, header: Header | None, path: Path | None) -> list[str]
     epoch = epoch_of(path) if path and path.name != MODEL_FILE else None
     if epoch and (epoch != run.cfg.OPTIM.MAX_EPOCH or run.cfg.TEST.FINAL_MODEL == "best_val"):
         tags["epoch"] = str(epoch)
-    if header and header.origin and header.origin.code != run.settings.get("plug-in code", ""):
-        tags["code"] = run.settings["plug-in code"][:6]
+    if header and header.origin and header.origin.code != run.method.code:
+        tags["code"] = run.method.code[:6] or "released"
     trained_classes = origin.classes if origin else "" if path else identity.classes
     if trained_classes not in ("", "base" if identity.protocol == "base2new" else "all"):
         tags["trained"] = trained_classes

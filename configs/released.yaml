@@ -1,0 +1,18 @@
+# The files in trainers/ as they were released, by `release_digest`. Any other code is part of a run's settings.
+# Change a line only after an edit that changes no result; otherwise delete it. A new method needs none.
+a3b2.py: "25530909ad03"
+clip_adapter.py: "b59d1cf9df81"
+clipfit.py: "fb766b0d4f10"
+cocoop.py: "41a7c31b4226"
+coop.py: "d108cb0992e2"
+kgcoop.py: "018bb7bd905a"
+maple.py: "fc274e409ad3"
+mma.py: "a88399dc43bc"
+mmrl.py: "97e56d9dccef"
+mmrlpp.py: "57bed96ff574"
+prograd.py: "2270e56e309e"
+promptsrc.py: "6289d81dd854"
+rpo.py: "c6440d971bdb"
+tcp.py: "5be6b0187fde"
+zsclip.py: "48eb985225aa"
+zsclip_ensemble.py: "d3d6ed835cf8"
