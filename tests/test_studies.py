@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from a3b2.records import read_record
-from a3b2.runs.studies import STUDIES, read_study
+from a3b2.studies.variants import STUDIES, read_study
 from tests.lab import randomise, step
 
 IMAGES = torch.randn(3, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -66,7 +66,7 @@ def test_the_uncertainty_study_scores_the_run_and_the_same_run_without_image_ada
     from a3b2.runs.methods import find_methods
     from a3b2.runs.planning import make_plan, sweep_of
     from a3b2.runs.sweep import run_plan
-    from a3b2.runs.uncertainty import measure
+    from a3b2.studies.uncertainty import measure
 
     def analysed(method):
         settings = {

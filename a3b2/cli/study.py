@@ -18,8 +18,8 @@ def study(name: str, **options: Any) -> None:
     from a3b2.output_parser import write_study, write_uncertainty
     from a3b2.runs.planning import sweep_of
     from a3b2.runs.settings import folder_name
-    from a3b2.runs.studies import plan_study, read_study
-    from a3b2.runs.uncertainty import measure
+    from a3b2.studies.uncertainty import measure
+    from a3b2.studies.variants import plan_study, read_study
 
     declared = read_study(name)
     sweep = sweep_of(**shared.sweep_arguments({**options, "split": options["split"] or declared.split}))

@@ -1,0 +1,31 @@
+import ast
+
+import pytest
+
+from a3b2.runs.code import imported_names
+from tests.lab import REPO
+
+# Each package, and the others that it may import
+ALLOWED = {
+    "clip": set(),
+    "data": {"clip"},
+    "engine": {"clip", "data"},
+    "compat": {"clip", "data", "engine"},
+    "runs": {"clip", "data", "engine", "compat"},
+    "studies": {"runs"},
+    "trainers": {"clip", "data", "engine"},
+    "datasets": {"data"},
+    "output_parser": set(),
+    "cli": {"data", "runs", "studies", "output_parser"},
+}
+
+
+@pytest.mark.parametrize("package", ALLOWED)
+def test_imports_run_one_way(package):
+    files = [*REPO.glob(f"a3b2/{package}/*.py"), *REPO.glob(f"{package}/*.py")]
+    names = {name for file in files for name in imported_names(list(ast.walk(ast.parse(file.read_bytes()))))}
+    imported = {name.split(".")[1] for name in names if name.startswith("a3b2.")} & ALLOWED.keys()
+    if package == "runs":  # it finds the methods' folder, but names no file in it
+        assert not [name for name in names if name.startswith("a3b2.trainers.")]
+        imported.remove("trainers")
+    assert imported - {package} == ALLOWED[package]
