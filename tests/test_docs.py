@@ -10,7 +10,6 @@ import sys
 
 import pytest
 
-import a3b2
 from tests.lab import METHODS, REPO, resolve, trainer_for
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
@@ -67,15 +66,3 @@ def test_the_table_of_methods_is_true():
         assert f"{sum(tensor.numel() for tensor in trainer.trainable().values()):,}" == count
         assert not trainer.trains or budget.strip() == f"{cfg.OPTIM.MAX_EPOCH}, {cfg.DATALOADER.TRAIN_X.BATCH_SIZE}"
         assert all(f"`{option}`" in text for option in trainer.options)
-
-
-def test_the_results_page_and_the_readme_show_the_stored_records():
-    frame = a3b2.table_frame(REPO / "results")
-    cells = frame[~frame.dataset.str.startswith("average")].groupby(["method", "dataset"])
-    page = (REPO / "docs/results.md").read_text()
-    assert len(cells) == len(re.findall(r"^\| `\w+` \| `\w+` \|", page, re.MULTILINE)) > 0
-    for (method, dataset), rows in cells:
-        means = rows.set_index("metric")["mean"]
-        figures = " | ".join(f"{means[metric]:.2f}" for metric in ("base", "novel", "hm"))
-        assert f"| `{method}` | `{dataset}` | {rows.n.min()} | {figures} |" in page
-        assert method != "a3b2" or figures in (REPO / "README.md").read_text()

@@ -1,0 +1,110 @@
+"""Holds the README and the results page to the records in results/. A failure prints the table to paste."""
+
+import functools
+import io
+import re
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from a3b2.cli import main
+from a3b2.records import RESULT_FILE, read_predictions, read_record
+from a3b2.runs.settings import differences
+from tests.lab import REPO, resolve
+
+RESULTS, PAGE = REPO / "results", REPO / "docs/results.md"
+BOUNDS = {"eurosat": 4, "caltech101": 1}  # on the gap in base accuracy, in points
+METRICS = ("base", "novel", "hm")
+HEADLINE = ("zsclip", "coop", "maple", "mma", "mmrl", "a3b2")
+
+
+@functools.cache
+def printed(*options):
+    result = CliRunner().invoke(main, ["table", str(RESULTS), "--format", "csv", *options], catch_exceptions=False)
+    frame = pd.read_csv(io.StringIO(result.stdout), keep_default_na=False)
+    return frame[frame.variant == ""]
+
+
+def cell_of(frame, method, dataset, metric):
+    return frame[(frame.method == method) & (frame.dataset == dataset) & (frame.metric == metric)]
+
+
+def measured(*cell):
+    rows = list(cell_of(printed(), *cell).itertuples())
+    return "–" if not rows else f"{rows[0].mean:.2f}" + f"±{rows[0].std:.2f}" * (rows[0].n > 1)
+
+
+def seeds(*cell):
+    return next(iter(cell_of(printed(), *cell).n), "–")
+
+
+def published(*cell):
+    """The figure that later papers quote; or else someone's rerun, or a part of the method, with a mark."""
+    rows = cell_of(printed("--published"), *cell).sort_values("published_variant")
+    return next(rows.itertuples(), None)
+
+
+def quoted(*cell):
+    row = published(*cell)
+    return f"{row.published:.2f}" + "†" * bool(row.published_variant) if row else "–"
+
+
+def methods_on(dataset):
+    return printed().query("dataset == @dataset and metric == 'hm'").method
+
+
+def lines(rows):
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
+
+
+def dataset_table(dataset):
+    return lines(
+        [
+            f"`{method}`",
+            seeds(method, dataset, "hm"),
+            *(show(method, dataset, metric) for show in (measured, quoted) for metric in METRICS),
+            f"{base.difference:+.2f}" if (base := published(method, dataset, "base")) else "–",
+        ]
+        for method in methods_on(dataset)
+    )
+
+
+def headline_table():
+    return lines(
+        [f"`{method}`", *(show(method, dataset, "hm") for dataset in BOUNDS for show in (seeds, measured, quoted))]
+        for method in HEADLINE
+    )
+
+
+@pytest.mark.parametrize("dataset", BOUNDS)
+def test_the_results_page_shows_every_stored_cell(dataset):
+    table = dataset_table(dataset)
+    assert table and f"--:|\n{table}\n" in PAGE.read_text(), table
+
+
+def test_the_readme_shows_the_stored_cells():
+    assert f"--:|\n{headline_table()}\n" in (REPO / "README.md").read_text(), headline_table()
+
+
+def test_every_gap_past_its_bound_has_a_finding():
+    findings = re.findall(r"^\*\*`(\w+)` on (\w+)", PAGE.read_text(), re.MULTILINE)
+    gaps = {
+        (method, dataset)
+        for dataset, bound in BOUNDS.items()
+        for method in methods_on(dataset)
+        if (base := published(method, dataset, "base")) and abs(base.difference) > bound
+    }
+    assert gaps <= {(method, dataset.lower()) for method, dataset in findings}
+
+
+def test_the_stored_runs_are_whole_and_of_todays_recipes():
+    folders = [path.parent for path in RESULTS.rglob(RESULT_FILE)]
+    assert folders
+    for folder in folders:
+        record, predictions = read_record(folder), read_predictions(folder)
+        assert (predictions.label == predictions.prediction).sum() == record.scores.correct
+        assert record.official_split and f"`{record.environment['commit'][:7]}`" in PAGE.read_text()
+        if record.identity.classes == "base" and not record.identity.variant:
+            today = resolve(record.identity.method, record.identity.dataset)
+            assert not differences(record.settings, today.settings | {"data": "official"}, today.defaults), folder
