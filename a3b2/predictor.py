@@ -105,7 +105,7 @@ def load_run(
     at_hand = ":" not in name or any(method.id == name for method in catalog.methods)
     require(at_hand or plugin, f"{path} was trained with {name}. Give its --plugin again.")
     method = catalog.find(name)
-    if header.origin and header.origin.code != method.code:
+    if header.origin and method.edited_since(header.origin.code):
         logging.getLogger(__name__).warning(f"{name} was edited since {path} was trained. Its present code is used.")
 
     cfg = method_defaults(method)

@@ -1,7 +1,6 @@
 """Where runs go: the folders that CoOp's scripts use, with a tag for each variant."""
 
 import contextlib
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +10,30 @@ from a3b2.runs.run import Chain, Run
 from a3b2.runs.settings import differences, folder_name, settings_digest
 
 
-def seeds_folder(run: Run, whole_row: bool = False) -> Path:
-    """The folder that holds all seeds of a run; or a pattern for those of every data set and number of shots."""
-    identity, trainer = run.identity, run.method.trainer
-    dataset, shots = ("*", "[0-9-]*") if whole_row else (identity.dataset, identity.shots)
-    tags = [tag for tag in run.tags + run.scoring_tags if tag != f"recipe={identity.recipe}"]
+def _seeds_folder(run: Run) -> Path:
+    return _layout(run, run.identity.dataset, str(run.identity.shots), _config_name(run, run.scoring_tags))
+
+
+def _row_patterns(run: Run) -> tuple[Path, ...]:
+    """For the folders that share a run's table row: of every data set, number of shots and split file."""
+    config = _config_name(run, [tag for tag in run.scoring_tags if not tag.startswith("splitfile=")])
+    return tuple(_layout(run, "*", "[0-9-]*", name) for name in (config, f"{config}+splitfile=??????"))
+
+
+def _config_name(run: Run, scoring_tags: list[str]) -> str:
+    identity = run.identity
+    tags = [tag for tag in run.tags + scoring_tags if tag != f"recipe={identity.recipe}"]
     if identity.backbone != find_backbone(run.defaults["MODEL.BACKBONE.NAME"]).name:
         tags.insert(0, identity.backbone.replace("/", "-"))
     if run.method.label:
         tags.insert(0, f"plugin={run.method.label}")
     if identity.protocol == "transfer" and identity.recipe != "transfer":
         tags.insert(0, "transfer")  # or one YAML file would give few-shot and source runs the same folder
-    config = folder_name(identity.recipe, *tags)
+    return folder_name(identity.recipe, *tags)
+
+
+def _layout(run: Run, dataset: str, shots: str, config: str) -> Path:
+    identity, trainer = run.identity, run.method.trainer
     if identity.protocol == "base2new":
         stage = f"{'test' if run.evaluation else 'train'}_{identity.classes}"
         return Path("base2new", stage, dataset, f"shots_{shots}", trainer, config)
@@ -39,7 +50,7 @@ class Placer:
 
     def __init__(self, output: Path) -> None:
         self._output = output.expanduser().absolute()
-        self._held: defaultdict[Path, list[dict[str, Any]]] = defaultdict(list)
+        self._held: dict[tuple[Path, ...], list[dict[str, Any]]] = {}
 
     def place_chain(self, chain: Chain) -> None:
         self.place(chain.training)
@@ -52,12 +63,12 @@ class Placer:
     def place(self, run: Run) -> None:
         # What all data sets share comes first, so that an edit gives them all one tag and a table row of their own.
         if not run.evaluation:
-            self._avoid_others(run, run.shared_settings(), whole_row=True)
-        self._avoid_others(run, run.settings, whole_row=False)
-        run.folder = self._output / seeds_folder(run) / f"seed{run.placement.seed}"
+            self._avoid_others(run, run.shared_settings(), _row_patterns(run))
+        self._avoid_others(run, run.settings, (_seeds_folder(run),))
+        run.folder = self._output / _seeds_folder(run) / f"seed{run.placement.seed}"
 
-    def _avoid_others(self, run: Run, wanted: dict[str, Any], whole_row: bool) -> None:
-        held = self._settings_in(seeds_folder(run, whole_row))
+    def _avoid_others(self, run: Run, wanted: dict[str, Any], patterns: tuple[Path, ...]) -> None:
+        held = self._settings_in(patterns)
         if any(
             differences({key: stored[key] for key in stored.keys() & wanted}, wanted, run.defaults) for stored in held
         ):
@@ -65,11 +76,11 @@ class Placer:
         elif not held:
             held.append(wanted)
 
-    def _settings_in(self, folders: Path) -> list[dict[str, Any]]:
-        if folders not in self._held:
-            for start in self._output.glob(f"{folders}/seed*/{START_FILE}"):
+    def _settings_in(self, patterns: tuple[Path, ...]) -> list[dict[str, Any]]:
+        if patterns not in self._held:
+            held = self._held[patterns] = []
+            for start in (path for folders in patterns for path in self._output.glob(f"{folders}/seed*/{START_FILE}")):
                 with contextlib.suppress(DamagedFile):
-                    settings = read_start(start.parent).settings
-                    if settings not in self._held[folders]:
-                        self._held[folders].append(settings)
-        return self._held[folders]
+                    if (settings := read_start(start.parent).settings) not in held:
+                        held.append(settings)
+        return self._held[patterns]

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import importlib.util
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from a3b2.engine import TRAINER_REGISTRY, TrainerX
 from a3b2.errors import UserError, unknown
 from a3b2.files import digest
 from a3b2.registry import import_error
-from a3b2.runs.code import code_digest, imported_names, source_files
+from a3b2.runs.code import code_digest, imported_names, is_shipped, source_files
 
 TRAINERS = Path(trainers.__file__).resolve().parent
 
@@ -28,6 +29,10 @@ class Method:
     label: str = ""  # of its plug-in
     foreign: bool = False  # written for Dassl: it is imported only in a process of its own
     checkout: Path | None = None
+
+    def edited_since(self, code: str) -> bool:
+        """`code` is a checkpoint's. An empty one says nothing of a method that was never released."""
+        return code != self.code and (bool(code) or is_shipped(self.file))
 
     def load(self) -> type[TrainerX]:
         if self not in _loaded:  # a worker imports it later than the plan was made
@@ -43,7 +48,7 @@ class Method:
 
 
 _loaded: dict[Method, type[TrainerX]] = {}
-_imported: dict[Path, str] = {}  # the digest that each file had when it was last imported
+_imported: dict[Path, bytes] = {}  # the files of trainers and of their helpers, as they were imported
 
 
 @dataclass
@@ -117,10 +122,10 @@ def _import(file: Path) -> str:
     """Returns the module's name. After an edit, the file and its helpers are imported afresh."""
     plugin = file.parent != TRAINERS
     name = f"a3b2_plugin_{digest(str(file))[:12]}" if plugin else f"a3b2.trainers.{file.stem}"
-    files = source_files(file)
-    if _imported.setdefault(file, code := code_digest(files)) != code:
-        _imported[file] = code
-        _forget(files)
+    sources = {path: path.read_bytes() for path in source_files(file)}
+    if any(_imported.get(path, source) != source for path, source in sources.items()):
+        _forget_imported()
+    _imported.update(sources)
     if name in sys.modules:
         return name
     try:
@@ -138,9 +143,12 @@ def _import(file: Path) -> str:
     return name
 
 
-def _forget(files: Sequence[Path]) -> None:
-    paths = set(map(str, files))
-    stale = [name for name, module in sys.modules.items() if getattr(module, "__dict__", {}).get("__file__") in paths]
+def _forget_imported() -> None:
+    """All of them, since any may hold something of the edited one."""
+    paths = set(map(os.path.realpath, _imported))
+    _imported.clear()
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in sys.modules.items()}
+    stale = [name for name, file in files.items() if name != "__main__" and file and os.path.realpath(file) in paths]
     for name in stale:
         del sys.modules[name]
         parent, _, child = name.rpartition(".")

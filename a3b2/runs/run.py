@@ -12,6 +12,7 @@ from a3b2.config import flatten, require
 from a3b2.data import LoadedDataset, load_dataset
 from a3b2.files import digest
 from a3b2.records import Identity
+from a3b2.runs.code import is_shipped
 from a3b2.runs.configure import Request, configure, method_defaults
 from a3b2.runs.methods import Method
 from a3b2.runs.recipes import find_recipe
@@ -83,6 +84,8 @@ def describe(request: Request, evaluation: bool = False) -> Run:
     config = portable(cfg, backbone, request.dataset.name)
     origin = request.trained.origin if request.trained else None
     tags = list(origin.tags) if origin else [] if recipe.shipped else [f"recipe={recipe.name}"]
+    if method.code and is_shipped(method.file) and not origin:  # no longer the authors' method
+        tags.append(f"code={method.code[:6]}")
     inputs = {"method": method.id, "stage": "evaluation" if evaluation else "training"}
     inputs["plug-in code" if method.label else "code"] = method.code
     if method.checkout:  # its train.py may vary any key by data set, so its YAML stands for them

@@ -145,7 +145,7 @@ def _departures(run: Run, header: Header | None, path: Path | None) -> list[str]
     epoch = epoch_of(path) if path and path.name != MODEL_FILE else None
     if epoch and (epoch != run.cfg.OPTIM.MAX_EPOCH or run.cfg.TEST.FINAL_MODEL == "best_val"):
         tags["epoch"] = str(epoch)
-    if header and header.origin and header.origin.code != run.method.code:
+    if header and header.origin and run.method.edited_since(header.origin.code):
         tags["code"] = run.method.code[:6] or "released"
     trained_classes = origin.classes if origin else "" if path else identity.classes
     if trained_classes not in ("", "base" if identity.protocol == "base2new" else "all"):
