@@ -1,27 +1,29 @@
 """Using the product as people do, on the tiny CLIP and the tiny data."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import torch
-from click.testing import CliRunner
 
 import a3b2
-from a3b2.cli import main
 from a3b2.data import find_dataset
 from a3b2.data.manager import DataManager
 from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint
 from a3b2.records import read_predictions, read_record
+from a3b2.runs.code import RELEASED
 from a3b2.runs.configure import Request
 from a3b2.runs.methods import find_methods
 from a3b2.runs.run import describe
 from a3b2.task import Task
+from tests.command import invoke
 
 REPO = Path(__file__).parent.parent
 METHODS = [method.id for method in find_methods().methods]
+SHIPPED = [name.removesuffix(".py") for name in RELEASED]
 TRAINED = [method.id for method in find_methods().methods if method.load().trains]
 CPU = torch.device("cpu")
 
@@ -87,6 +89,15 @@ def assert_equal_outputs(first, second):
         assert_equal_runs(first / run, second / run)
 
 
+def copy_checkout(to):
+    """Without the data and the runs that a user may keep in it."""
+    for folder in ("a3b2", "trainers", "datasets", "configs", "output_parser", "scripts", "results"):
+        shutil.copytree(REPO / folder, to / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("train.py", "pyproject.toml", "requirements.txt", "README.md", "LICENSE"):
+        shutil.copy(REPO / name, to)
+    return to
+
+
 class Lab:
     def __init__(self, backbone, root, output):
         self.backbone, self.root, self.output = backbone, root, output
@@ -111,8 +122,7 @@ class Lab:
         )
 
     def cli(self, *arguments, status=0):
-        """The `a3b2` command, in this process. Any traceback fails the test."""
-        result = CliRunner().invoke(main, list(map(str, arguments)), env=self.environment, catch_exceptions=False)
+        result = invoke(*arguments, env=self.environment)
         assert result.exit_code == status, result.output
         return result.output
 

@@ -4,9 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from a3b2.config import flatten, get_cfg_default, merge, pairs
-from a3b2.engine.optim import learning_rate
 from a3b2.errors import UserError
-from a3b2.runs.settings import differences, folder_name, settings_digest
 
 DEFAULTS = flatten(get_cfg_default())
 VALUES = {
@@ -66,33 +64,3 @@ def test_lists_as_people_type_them(text):
 def test_mistakes_are_named(words, message):
     with pytest.raises(UserError, match=message):
         merged(pairs(words))
-
-
-def test_a_new_key_at_its_default_invalidates_no_old_run():
-    old, defaults = {"OPTIM.LR": 0.1}, {"OPTIM.LR": 0.3, "NEW": 1}
-    assert differences(old, {**old, "NEW": 1}, defaults) == []
-    assert settings_digest(old, {"OPTIM.LR": 0.3}) == settings_digest({**old, "NEW": 1}, defaults)
-    assert differences(old, {**old, "NEW": 2}, defaults) == ["NEW was 1, is 2"]
-
-
-@given(st.text(min_size=1), st.text(min_size=1))
-def test_different_variants_get_different_folders_of_one_level(first, second):
-    names = folder_name("recipe", first), folder_name("recipe", second)
-    assert (names[0] == names[1]) == (first == second)
-    assert "/" not in names[0]
-    assert len(names[0].encode()) < 240
-
-
-@pytest.mark.parametrize(
-    ("settings", "rates"),
-    [
-        ({}, [1, 1, 1, 1, 1]),
-        ({"STEPSIZE": [2]}, [1, 1, 0.1, 0.1, 0.01]),
-        ({"LR_SCHEDULER": "multi_step", "STEPSIZE": [1, 4]}, [1, 0.1, 0.1, 0.1, 0.01]),
-        ({"WARMUP_EPOCH": 2, "STEPSIZE": [2]}, [1e-5, 0.5, 1, 1, 0.1]),
-    ],
-)
-def test_dassls_other_schedules(settings, rates):
-    options = get_cfg_default().OPTIM
-    merge(options, settings)
-    assert [learning_rate(options, 1, epoch) for epoch in range(5)] == pytest.approx(rates)

@@ -10,7 +10,8 @@ import sys
 
 import pytest
 
-from tests.lab import METHODS, REPO, resolve, trainer_for
+from a3b2.trainers.mmrl import MMRL
+from tests.lab import METHODS, REPO, copy_checkout, resolve, trainer_for
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(bash|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -20,9 +21,7 @@ EXAMPLE = re.compile(r"^```(bash|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
 )
 def test_examples_run(page, lab, tmp_path):
-    checkout = shutil.copytree(
-        REPO, tmp_path / "checkout", ignore=shutil.ignore_patterns(".*", "tests", "output", "build")
-    )
+    checkout = copy_checkout(tmp_path / "checkout")
     defaults = checkout / "configs/defaults.yaml"
     defaults.write_text(defaults.read_text().replace("NAME: ViT-B/16", f"NAME: {lab.backbone}"))
     shutil.copytree(lab.root / "dtd/images", checkout / "photos")
@@ -56,7 +55,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_table_of_methods_is_true():
-    text = (REPO / "docs/methods.md").read_text() + (REPO / "docs/a3b2.md").read_text()
+    text = (REPO / "docs/methods.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| `(\w+)` \| [^|]+ \| ([\d,]+) \|([^|]*)\|", text, re.MULTILINE)
     assert len(rows) == 16
     for method, trainer_name, count, budget in rows:
@@ -65,4 +64,7 @@ def test_the_table_of_methods_is_true():
         assert type(trainer).__name__ == trainer_name
         assert f"{sum(tensor.numel() for tensor in trainer.trainable().values()):,}" == count
         assert not trainer.trains or budget.strip() == f"{cfg.OPTIM.MAX_EPOCH}, {cfg.DATALOADER.TRAIN_X.BATCH_SIZE}"
-        assert all(f"`{option}`" in text for option in trainer.options)
+        own = [paragraph for paragraph in text.split("\n\n") if f"`{trainer.node_name()}`:" in paragraph]
+        inherited = MMRL.options if method == "mmrlpp" else ()
+        listed = (REPO / "docs/a3b2.md").read_text() if method == "a3b2" else "".join(own)
+        assert all(f"`{option}`" in listed for option in trainer.options if option not in inherited), method

@@ -2,12 +2,11 @@
 
 import pytest
 
-from a3b2.config import CONFIGS
 from a3b2.engine.optim import learning_rate
 from a3b2.runs.methods import find_methods
 from a3b2.runs.recipes import find_recipe
 from tests.cases import shipped_case
-from tests.lab import TRAINED, resolve
+from tests.lab import SHIPPED, TRAINED, resolve
 
 # protocol, method, data set, shots: optimiser, rate, epochs, warm-up epochs, batch, and the method's options
 RELEASED = [
@@ -118,8 +117,7 @@ def test_the_mmrl_familys_values_per_target():
 
 @pytest.mark.parametrize("protocol", INFERRED)
 def test_every_shipped_recipe_says_where_it_comes_from(protocol):
-    methods = [find_methods().find(name) for name in TRAINED]
-    shipped = [method for method in methods if (CONFIGS / "trainers" / method.trainer).is_dir()]
+    shipped = find_methods().select([name for name in SHIPPED if name in TRAINED])
     origins = {method.id: find_recipe(method, protocol).origin for method in shipped}
     assert origins == {method.id: "inferred" if method.id in INFERRED[protocol] else "released" for method in shipped}
 

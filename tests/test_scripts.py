@@ -1,13 +1,12 @@
 """The shell scripts, called from another folder, and the wheel."""
 
-import shutil
 import sys
 import zipfile
 
 import a3b2
 from a3b2.config import CONFIGS
 from a3b2.records import read_record
-from tests.lab import METHODS, REPO
+from tests.lab import REPO, SHIPPED, copy_checkout
 
 SCRIPTS = REPO / "scripts"
 
@@ -15,11 +14,8 @@ SCRIPTS = REPO / "scripts"
 def test_every_shipped_method_has_the_same_five_scripts():
     ours = {path.name: path.read_text() for path in (SCRIPTS / "a3b2").iterdir()}
     assert ours.keys() == {"base2new_train.sh", "base2new_test.sh", "few_shot.sh", "xd_train.sh", "xd_test.sh"}
-    folders = [path for path in SCRIPTS.iterdir() if path.is_dir()]
-    assert len(folders) == 16
-    for folder in folders:
-        assert folder.name in METHODS
-        assert {path.name: path.read_text() for path in folder.iterdir()} == ours
+    for method in SHIPPED:
+        assert {path.name: path.read_text() for path in (SCRIPTS / method).iterdir()} == ours
 
 
 def test_a_methods_scripts_pass_settings_through(lab):
@@ -56,8 +52,7 @@ def test_paper_sh_gives_every_table(lab):
 
 
 def test_the_whole_papers_run_count(lab):
-    shipped = ",".join(path.name for path in SCRIPTS.iterdir() if path.is_dir())
-    output = lab.process("bash", SCRIPTS / "paper.sh", "--dry-run", "--methods", shipped)
+    output = lab.process("bash", SCRIPTS / "paper.sh", "--dry-run", "--methods", ",".join(SHIPPED))
     totals = [line.partition(":")[0] for line in output.splitlines() if line.endswith(" to do, 0 cannot start.")]
     # 16 methods and 3 seeds: 11 data sets at 5 shot counts in 2 halves; a source and 10 targets; the same and 4
     assert totals == ["5280 runs", "528 runs", "240 runs"]
@@ -66,10 +61,7 @@ def test_the_whole_papers_run_count(lab):
 
 def test_the_wheel_holds_the_source_tree_under_one_name(lab, tmp_path):
     folders = ("a3b2", "trainers", "datasets", "configs", "output_parser")
-    for folder in folders:
-        shutil.copytree(REPO / folder, tmp_path / "source" / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "requirements.txt", "README.md", "LICENSE"):
-        shutil.copy(REPO / name, tmp_path / "source")
+    copy_checkout(tmp_path / "source")
     expected = {
         f"a3b2/{path.relative_to(tmp_path / 'source')}".replace("a3b2/a3b2/", "a3b2/")
         for folder in folders

@@ -6,11 +6,10 @@ import re
 
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 
-from a3b2.cli import main
 from a3b2.records import RESULT_FILE, read_predictions, read_record
 from a3b2.runs.settings import differences
+from tests.command import invoke
 from tests.lab import REPO, resolve
 
 RESULTS, PAGE = REPO / "results", REPO / "docs/results.md"
@@ -21,7 +20,7 @@ HEADLINE = ("zsclip", "coop", "maple", "mma", "mmrl", "a3b2")
 
 @functools.cache
 def printed(*options):
-    result = CliRunner().invoke(main, ["table", str(RESULTS), "--format", "csv", *options], catch_exceptions=False)
+    result = invoke("table", RESULTS, "--format", "csv", *options)
     frame = pd.read_csv(io.StringIO(result.stdout), keep_default_na=False)
     return frame[frame.variant == ""]
 

@@ -116,6 +116,7 @@ def test_missing_images_and_long_class_names_are_found_before_training(lab, tmp_
         (("--seeds", "one"), "whole numbers"),
         (("--seeds", "-1"), "seed must be between"),
         (("--shots", "0"), "Shots must be at least 1"),
+        (("--shots", "-2"), "Shots must be at least 1"),
         (("--template", "a bird"), "must hold one {}"),
         (("--devices", "99"), "no device '99'"),
         (("DEVICE", "tpu"), "no device 'tpu'"),

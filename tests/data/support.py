@@ -1,8 +1,7 @@
-from click.testing import CliRunner
 from yacs.config import CfgNode
 
-from a3b2.cli import main
 from a3b2.data import load_dataset
+from tests.command import invoke
 
 
 def load(name, root="nowhere", shots=-1, seed=1, classes="all", split="test", sample=0):
@@ -11,7 +10,7 @@ def load(name, root="nowhere", shots=-1, seed=1, classes="all", split="test", sa
 
 
 def data_command(*arguments):
-    return CliRunner().invoke(main, ["data", *map(str, arguments)], catch_exceptions=False)
+    return invoke("data", *arguments)
 
 
 def rows(items):

@@ -181,12 +181,6 @@ def test_the_scored_list_is_whole_or_a_sample_that_ignores_the_seed(trees):
         load("dtd", trees, classes="novel")
 
 
-@pytest.mark.parametrize("shots", [0, -2])
-def test_a_meaningless_number_of_shots_is_not_taken_for_all(lab, shots):
-    with pytest.raises(UserError, match="Shots must be at least 1"):
-        lab.run(shots=shots)
-
-
 def test_check_names_missing_and_corrupt_images(copy_of):
     root = copy_of("dtd")
     (root / "dtd/images/apple/apple_0001.jpg").unlink()

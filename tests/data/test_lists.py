@@ -94,7 +94,7 @@ def test_an_oversized_list_is_refused_before_it_is_parsed(tmp_path):
 names = st.text("abé猫 ,;|'\"-1", min_size=1, max_size=8).map(lambda name: " ".join(name.split())).filter(bool)
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=200)
 @given(
     st.dictionaries(names.map("{}.jpg".format), names, min_size=1, max_size=5),
     st.sampled_from(",;\t"),

@@ -9,7 +9,7 @@ from a3b2.data import DatasetBase
 from a3b2.data.sampling import draw_few_shot, kept_labels, stratified_sample
 from a3b2.data.split import Contents, Row, Split, make_split
 
-quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=60)
 
 
 def labelled(labels, prefix=""):
@@ -34,7 +34,7 @@ def test_classes_are_visited_in_order_of_first_appearance():
 
 @quick
 @given(shuffled_rows(), shuffled_rows(), st.integers(1, 16), st.integers(0, 99))
-def test_a_draw_takes_the_shots_of_each_class_and_equals_dassls_way(train, val, shots, seed):
+def test_a_draw_takes_the_shots_of_each_class_with_or_without_dassls_interface(train, val, shots, seed):
     before = random.getstate()
     drawn = draw_few_shot(train, val, shots, seed)
     assert random.getstate() == before

@@ -20,7 +20,7 @@ from tests.tables.trees import (
     write_run,
 )
 
-quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=100)
 EXPERIMENTS = {"dtd": [62.3, 64.9, 61.0], "eurosat": [88.41, 79.95, 84.2]}
 FEW_SHOT = "dtd/CoOp/vit_b16_16shots"
 

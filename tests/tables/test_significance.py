@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.tables.trees import invoke, table_csv, table_text, write_base2new, write_run, write_seeds
+from tests.command import invoke
+from tests.tables.trees import table_csv, table_text, write_base2new, write_run, write_seeds
 
 
 def write_hits(root, method, chance, dataset="dtd", images=400, seeds=3, **of):

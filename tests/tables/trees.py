@@ -4,11 +4,13 @@ import csv
 import io
 
 import numpy as np
-from click.testing import CliRunner
 
 from a3b2 import records
-from a3b2.cli import main
 from a3b2.files import digest
+from tests.command import invoke
+
+NAME = "_<script>&$\\x$ 5%"
+FILES = (".csv", ".md", ".pdf", ".png", ".tex")
 
 IMAGES = 1000
 
@@ -93,10 +95,6 @@ def write_log(folder, accuracy, end="Finish training\n", head="", name="log.txt"
     folder.mkdir(parents=True, exist_ok=True)
     tail = "Traceback (most recent call last):\n" if accuracy is None else end + result_lines(accuracy)
     (folder / name).write_text(f"{head}epoch [1/1] batch [1/1] loss 1.0 (1.0) acc 50.0 (50.0)\n{tail}")
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
 
 
 def a3b2(*arguments):
