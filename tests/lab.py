@@ -42,11 +42,17 @@ def resolve(method, dataset="caltech101", protocol="base2new", trained_on=None, 
     return describe(request)
 
 
+def every_step(method):
+    """The settings with which a method takes its first step too."""
+    return {"TRAINER.MMADAPTER.DROP_OVERFLOWS": False} if find_methods().find(method).id == "mma" else {}
+
+
 def trainer_for(method, classnames, settings=None, dataset="caltech101", seen=True, protocol="base2new"):
     """A method's own trainer for some class names, without images, in fp32 on the CPU unless told otherwise."""
     from a3b2.clip import find_backbone
 
-    run = resolve(method, dataset, protocol, settings={"PRECISION": "fp32", "DEVICE": "cpu", **(settings or {})})
+    settings = {"PRECISION": "fp32", "DEVICE": "cpu", **every_step(method), **(settings or {})}
+    run = resolve(method, dataset, protocol, settings=settings)
     info = find_dataset(dataset)
     task = Task(tuple(classnames), info.template, info.benchmark, seen)
     manager = DataManager(run.cfg, find_backbone(run.cfg.MODEL.BACKBONE.NAME), CPU, task)

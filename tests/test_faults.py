@@ -14,7 +14,7 @@ import pytest
 from a3b2.engine import TrainerX, hardware
 from a3b2.records import DamagedFile, read_predictions, read_record
 from tests.killer import KILLS, POINTS
-from tests.lab import REPO, assert_equal_outputs
+from tests.lab import REPO, assert_equal_outputs, assert_equal_runs
 
 
 def test_a_sweep_killed_30_times_ends_as_a_clean_one(lab):
@@ -59,6 +59,16 @@ def interrupt(lab, monkeypatch, **options):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(TrainerX, "before_epoch", stop_in_second_epoch)
         lab.run(**options)
+
+
+def test_a_resumed_run_keeps_its_loss_scale(lab, monkeypatch):
+    settings = {"TRAINER.MMADAPTER.DROP_OVERFLOWS": True, "OPTIM.MAX_EPOCH": 8, "DATALOADER.TRAIN_X.BATCH_SIZE": 2}
+    options = {"methods": "mma", "settings": settings | {"DEVICE": "cpu"}}
+    interrupt(lab, monkeypatch, **options)
+    resumed, plain = (each.run(**options)[0] for each in (lab, lab.elsewhere()))
+    dropped = read_record(resumed).curves["dropped"]
+    assert dropped[0] == 1 > dropped[-1]
+    assert_equal_runs(resumed, plain)
 
 
 def test_precision_is_fixed_when_a_run_starts(lab, monkeypatch):

@@ -153,6 +153,19 @@ def test_cocoop_encodes_a_bounded_number_of_prompts_at_a_time(lab, monkeypatch):
     torch.testing.assert_close(together[4:5], logits_of(trainer, IMAGES[4:5]), rtol=0, atol=1e-4)
 
 
+@pytest.mark.parametrize(("device", "precision"), [("cpu", "fp32"), *DEVICES])
+def test_mma_drops_overflowing_steps_whole_and_then_steps_as_usual(lab, device, precision):
+    settings = {"DEVICE": device, "PRECISION": precision}
+    dropping = lab.trainer("mma", settings=settings | {"TRAINER.MMADAPTER.DROP_OVERFLOWS": True})
+    plain = lab.trainer("mma", settings=settings)
+    assert next(number for number in range(30) if not step(dropping, IMAGES, LABELS)["dropped"]) > 0
+    while not plain.optim.state:  # fp16 may drop steps of its own
+        step(plain, IMAGES, LABELS)
+    # Scaling by a power of two is exact, unless small gradients underflow in fp16.
+    tolerance = {"rtol": 0, "atol": 0} if device == "cpu" and precision != "fp16" else {"rtol": 0, "atol": 1e-4}
+    torch.testing.assert_close(dropping.trainable(), plain.trainable(), **tolerance)
+
+
 def test_tcp_uses_its_own_adam_epsilon(lab):
     optimizer = lab.trainer("tcp").optim
     assert (type(optimizer), optimizer.defaults["eps"]) == (torch.optim.Adam, 1e-3)

@@ -5,7 +5,7 @@ import torch
 
 import a3b2
 from a3b2.records import read_predictions, read_record
-from tests.lab import TRAINED, randomise, resolve, step
+from tests.lab import TRAINED, every_step, randomise, resolve, step
 
 
 def test_zero_shot_knows_a_sample_of_caltech101(data_root, tmp_path):
@@ -34,7 +34,8 @@ def test_zero_shot_gives_openais_figures_on_caltech101(data_root, tmp_path):
 def test_gradients_at_the_default_precision_point_as_in_fp32(method, data_root):
     gradients, size = [], min(resolve(method).cfg.DATALOADER.TRAIN_X.BATCH_SIZE, 32)
     for precision in ("fp32", "auto"):
-        run = resolve(method, settings={"PRECISION": precision, "DATALOADER.TRAIN_X.BATCH_SIZE": size})
+        settings = {"PRECISION": precision, "DATALOADER.TRAIN_X.BATCH_SIZE": size, **every_step(method)}
+        run = resolve(method, settings=settings)
         run.cfg.DATASET.ROOT = str(data_root)
         trainer = run.method.load()(run.cfg)
         randomise(trainer, std=0.002)  # or what starts at zero would hide the gradients behind it
@@ -55,3 +56,9 @@ def test_the_shipped_dampening_lowers_the_image_update(data_root, tmp_path):
         updates.append(read_record(folder).curves["image_update"][-1])
     print(f"image update with and without dampening: {updates}")
     assert updates[0] < 0.9 * updates[1]
+
+
+@pytest.mark.slow
+def test_mma_drops_as_many_steps_on_eurosat_as_its_authors_code_in_fp16(data_root, tmp_path):
+    folder = a3b2.run("mma", "eurosat", seeds=1, root=data_root, output=tmp_path, split="val", eval_sample=10)[0]
+    assert 5 * sum(read_record(folder).curves["dropped"]) == pytest.approx(9, abs=1)  # our initial values differ

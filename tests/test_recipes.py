@@ -115,6 +115,15 @@ def test_the_mmrl_familys_values_per_target():
     assert options_of(resolve("mmrl", "eurosat", "transfer", trained_on="imagenet")).REP_DIM == 512
 
 
+def test_mma_drops_steps_only_where_its_authors_published():
+    def drops(*arguments, **options):
+        return options_of(resolve("mma", *arguments, **options)).DROP_OVERFLOWS
+
+    assert all(map(drops, PER_DATASET))
+    assert not any([drops("digits"), drops("dtd", shots=8), drops("dtd", "fewshot"), drops("imagenet", "transfer")])
+    assert resolve("mma", "imagenet", "fewshot").cfg.DATALOADER.TRAIN_X.BATCH_SIZE == 128
+
+
 @pytest.mark.parametrize("protocol", INFERRED)
 def test_every_shipped_recipe_says_where_it_comes_from(protocol):
     shipped = find_methods().select([name for name in SHIPPED if name in TRAINED])

@@ -1,7 +1,9 @@
 """MMA (Yang et al., 2024): adapters beside the upper blocks, with a middle layer that both towers share."""
 
 from functools import partial
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
@@ -15,6 +17,11 @@ def layer(inputs: int, outputs: int) -> nn.Linear:
     nn.init.normal_(linear.weight, std=(2 / outputs) ** 0.5)
     nn.init.zeros_(linear.bias)
     return linear
+
+
+def overflowed(gradient: Tensor, factor: Tensor) -> Tensor:
+    """Infinite wherever `factor` times the gradient does not fit in fp16."""
+    return gradient.where((gradient * factor).to(torch.float16).isfinite(), torch.inf)
 
 
 class MMAModel(Classifier):
@@ -50,7 +57,12 @@ class MMAModel(Classifier):
         if str(block) not in adapters:
             return None
         down, up = adapters[str(block)].children()
-        return self.options.ADAPTER_SCALE * up(self.shared[str(block)](down(normed).relu()).relu())
+        scale = self.options.ADAPTER_SCALE
+        update = scale * up(self.shared[str(block)](down(normed).relu()).relu())
+        if self.options.DROP_OVERFLOWS and update.requires_grad:
+            # The authors magnify the gradient here, in fp16. A token that prompts share has the sum of theirs.
+            update.register_hook(partial(overflowed, factor=1 / (scale * counts[:, None])))
+        return update
 
 
 @TRAINER_REGISTRY.register()
@@ -64,6 +76,7 @@ class MultiModalAdapter(ClipTrainer):
         "ADAPTER_END": 12,
         "ADAPTER_DIM": 32,
         "ADAPTER_SCALE": 0.001,
+        "DROP_OVERFLOWS": False,
     }
 
     @classmethod
@@ -75,3 +88,16 @@ class MultiModalAdapter(ClipTrainer):
             options.ADAPTER_DIM >= 1 and options.ADAPTER_SCALE > 0,
             "ADAPTER_DIM and ADAPTER_SCALE must be positive.",
         )
+
+    def build_model(self) -> None:
+        super().build_model()
+        if self.model.options.DROP_OVERFLOWS:
+            # As in the authors' mixed precision, it drops steps until its scale has fallen far enough.
+            self.scaler = torch.amp.GradScaler(self.device.type)
+
+    def forward_backward(self, batch: dict[str, Any]) -> dict[str, Any]:
+        scale = self.scaler.get_scale()
+        figures = super().forward_backward(batch)
+        if self.model.options.DROP_OVERFLOWS:
+            figures["dropped"] = float(self.scaler.get_scale() < scale)
+        return figures

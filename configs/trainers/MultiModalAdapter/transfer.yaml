@@ -1,6 +1,6 @@
 # None was released. The first block and the single epoch are the paper's, at second hand.
 RECIPE:
-  BASE: base2new.yaml
+  BASE: fewshot.yaml
   ORIGIN: inferred
 OPTIM: {MAX_EPOCH: 1}
 TRAINER:
