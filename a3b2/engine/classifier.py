@@ -25,6 +25,10 @@ def cosine_distance(a: Tensor, b: Tensor) -> Tensor:
     return 1 - (unit(a) * unit(b)).sum(-1).mean()
 
 
+def evaluation_chunks(batch: Tensor) -> Sequence[Tensor]:
+    return batch.split(_CPU_CHUNK) if batch.is_cpu else [batch]
+
+
 class Classifier(nn.Module):
     """Zero-shot CLIP, until a subclass adds parameters and overrides the features that they change.
 
@@ -69,8 +73,8 @@ class Classifier(nn.Module):
             return self.logits(self.image_features(images), self.text_features())
         if self._class_features is None:
             self._class_features = self.text_features()
-        chunks = images.split(_CPU_CHUNK) if images.is_cpu else [images]
-        return self.logits(torch.cat([self.image_features(chunk) for chunk in chunks]), self._class_features)
+        features = [self.image_features(chunk) for chunk in evaluation_chunks(images)]
+        return self.logits(torch.cat(features), self._class_features)
 
     def train(self, mode: bool = True) -> "Classifier":
         self._class_features = None  # they last for one evaluation

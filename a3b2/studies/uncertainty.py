@@ -2,13 +2,16 @@
 
 import contextlib
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from a3b2.config import require
+from a3b2.engine import TrainerX
+from a3b2.engine.classifier import evaluation_chunks
 from a3b2.records import read_record
 from a3b2.runs.execute import build_trainer
 from a3b2.runs.run import Run
@@ -30,8 +33,7 @@ def _measure(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
     text = model.text_features()
     loads = [(adapter, 1.0) for adapter in model.activity]
     batches = []
-    for batch in trainer.test_loader:
-        images, labels = trainer.parse_batch_test(batch)
+    for images, labels in _chunks(trainer):
         model.activity = []
         adapted = model.logits(model.image_features(images), text)
         require(model.activity, "The uncertainty study needs image adapters.")
@@ -54,3 +56,10 @@ def _measure(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
     experts = pd.DataFrame(rows, columns=[*keys, "load"]).groupby(keys, as_index=False).sum()
     place = {name: getattr(run.identity, name) for name in ("dataset", "classes", "seed")}
     return pd.concat(batches).assign(**place), experts.assign(**place)
+
+
+def _chunks(trainer: TrainerX) -> Iterator[tuple[Tensor, Tensor]]:
+    """The test images as the run itself encoded them, because rounding depends on a batch's shape."""
+    for batch in trainer.test_loader:
+        images, labels = trainer.parse_batch_test(batch)
+        yield from zip(evaluation_chunks(images), evaluation_chunks(labels), strict=True)
