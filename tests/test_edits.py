@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import a3b2
+from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint, write_checkpoint
 from a3b2.output_parser.run import only_tags
 from a3b2.records import read_record
 from a3b2.runs import code, methods
@@ -123,3 +124,30 @@ def test_an_evaluation_with_other_code_is_kept_apart(lab, tmp_path):
     options = ("--plugin", plugin, "--trainer", "shift", "--eval-only", "--model-dir", trained)
     lab.train(*options, "--output-dir", tmp_path / "scored", "DATASET.SUBSAMPLE_CLASSES", "new")
     assert "code=" in read_record(tmp_path / "scored").identity.variant
+
+
+def test_an_edit_to_a_case_gives_one_new_row_over_all_data_sets(lab, tmp_path):
+    def variants(cases, *datasets):
+        (tmp_path / "mine.yaml").write_text(f"RECIPE: {{CASES: [{cases}]}}")
+        folders = lab.run("coop", datasets, config_file=tmp_path / "mine.yaml", protocol="fewshot")
+        return {only_tags(read_record(folder).identity.variant, "rev") for folder in folders}
+
+    old, new = (f"{{datasets: [dtd, eurosat], OPTIM.LR: {rate}}}" for rate in (0.1, 0.2))
+    assert variants(old, "dtd", "eurosat") == {""}
+    (edited,) = variants(new, "caltech101")  # whose own settings are as before
+    assert edited
+    assert variants(new, "dtd", "eurosat") == {edited}
+    assert variants(new + ", {datasets: [ucf101], OPTIM.LR: 0.3}", "dtd") == {edited}
+    (again,) = variants(new + ", {datasets: [caltech101], OPTIM.LR: 0.3}", "dtd", "caltech101")
+    assert again not in (edited, "")
+    assert variants(old, "dtd", "caltech101") == {""}
+
+
+def test_a_model_that_is_older_than_a_key_is_evaluated_with_its_default(lab, tmp_path):
+    key = "TRAINER.MMADAPTER.DROP_OVERFLOWS"
+    tensors, header = read_checkpoint(lab.run("mma", shots=16, settings={key: False})[0] / MODEL_FILE)
+    del header.config[key]
+    write_checkpoint(tmp_path / MODEL_FILE, tensors, header)
+    options = ("--trainer", "mma", "--eval-only", "--model-dir", tmp_path, "--output-dir", tmp_path / "scored")
+    lab.train(*options, "DATASET.SUBSAMPLE_CLASSES", "new")
+    assert read_record(tmp_path / "scored").config[key] is False

@@ -123,7 +123,8 @@ def configure(request: Request, recipe: Recipe) -> tuple[CfgNode, Backbone, list
 
 def _inherited(trained: Header, cfg: CfgNode, method: Method) -> dict[str, Any]:
     """A model is evaluated with the settings that it was trained with, whether or not they are given again."""
-    settings = {key: value for key, value in effective(trained.config).items() if key not in SCORING_KEYS}
+    config = flatten(method_defaults(method)) | trained.config  # a key that is newer than the model was at its default
+    settings = {key: value for key, value in effective(config).items() if key not in SCORING_KEYS}
     settings.pop("MODEL.INIT_WEIGHTS", None)
     known = flatten(cfg)
     return {key: value for key, value in settings.items() if key in known or method.foreign}

@@ -1,11 +1,14 @@
 """Where runs go: the folders that CoOp's scripts use, with a tag for each variant."""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from a3b2.clip import find_backbone
-from a3b2.records import START_FILE, DamagedFile, read_start
+from a3b2.errors import UserError
+from a3b2.files import digest
+from a3b2.records import START_FILE, DamagedFile, Start, read_start
 from a3b2.runs.run import Chain, Run
 from a3b2.runs.settings import differences, folder_name, settings_digest
 
@@ -51,6 +54,7 @@ class Placer:
     def __init__(self, output: Path) -> None:
         self._output = output.expanduser().absolute()
         self._held: dict[tuple[Path, ...], list[dict[str, Any]]] = {}
+        self._edits: dict[tuple[Path, ...], set[str]] = {}
 
     def place_chain(self, chain: Chain) -> None:
         self.place(chain.training)
@@ -64,6 +68,8 @@ class Placer:
         # What all data sets share comes first, so that an edit gives them all one tag and a table row of their own.
         if not run.evaluation:
             self._avoid_others(run, run.shared_settings(), _row_patterns(run))
+            while edits := self._edited_cases(run):
+                run.tags.append(f"rev={digest(sorted(edits))[:6]}")
         self._avoid_others(run, run.settings, (_seeds_folder(run),))
         run.folder = self._output / _seeds_folder(run) / f"seed{run.placement.seed}"
 
@@ -76,11 +82,30 @@ class Placer:
         elif not held:
             held.append(wanted)
 
+    def _edited_cases(self, run: Run) -> set[str]:
+        """The values that the recipe now gives any stored run of this row, in place of those that it had."""
+        if not run.case_keys or run.method.foreign:  # whose code only a process of its own may load
+            return set()
+        row = _row_patterns(run)
+        if row not in self._edits:
+            edits = self._edits[row] = set()
+            cells = {(start.identity.dataset, start.identity.shots): start.settings for start in self._starts(row)}
+            for cell, stored in cells.items():
+                with contextlib.suppress(UserError):  # that cell cannot be run now, so nothing will join it
+                    was, now = run.defaults | stored, run.case_settings(*cell)
+                    edits.update(f"{key}={value}" for key, value in now.items() if was[key] != value)
+        return self._edits[row]
+
     def _settings_in(self, patterns: tuple[Path, ...]) -> list[dict[str, Any]]:
         if patterns not in self._held:
             held = self._held[patterns] = []
-            for start in (path for folders in patterns for path in self._output.glob(f"{folders}/seed*/{START_FILE}")):
-                with contextlib.suppress(DamagedFile):
-                    if (settings := read_start(start.parent).settings) not in held:
-                        held.append(settings)
+            for start in self._starts(patterns):
+                if start.settings not in held:
+                    held.append(start.settings)
         return self._held[patterns]
+
+    def _starts(self, patterns: tuple[Path, ...]) -> Iterator[Start]:
+        for folders in patterns:
+            for path in self._output.glob(f"{folders}/seed*/{START_FILE}"):
+                with contextlib.suppress(DamagedFile):
+                    yield read_start(path.parent)

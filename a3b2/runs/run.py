@@ -1,6 +1,6 @@
 """One run, described in full before any work is done."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from a3b2.runs.settings import SCORING_KEYS, effective, portable, settings_diges
 
 @dataclass(kw_only=True)
 class Run:
-    method: Method
+    request: Request
     cfg: CfgNode
     backbone: Backbone
     placement: Identity  # with an empty variant: see `identity`
@@ -30,13 +30,17 @@ class Run:
     config: dict[str, Any]  # without machine paths
     settings: dict[str, Any]  # what changes the result: the config's part of it, and digests of inputs
     defaults: dict[str, Any]
-    varying_keys: set[str]  # of the settings
+    case_keys: set[str]  # the settings that its recipe varies by data set or shots
     display_name: str
     footnotes: list[str]
     trains: bool
     evaluation: bool = False
     folder: Path = Path()
     model: Path | None = None  # the checkpoint, or the training run's folder, that an evaluation loads
+
+    @property
+    def method(self) -> Method:
+        return self.request.method
 
     @property
     def identity(self) -> Identity:
@@ -48,7 +52,15 @@ class Run:
 
     def shared_settings(self) -> dict[str, Any]:
         """Those that are the same for every data set and number of shots."""
-        return {key: value for key, value in self.settings.items() if key not in self.varying_keys}
+        varying = {"data", "DATASET.NAME", "DATASET.NUM_SHOTS"}
+        varying.update(self.config if self.method.checkout else self.case_keys)
+        return {key: value for key, value in self.settings.items() if key not in varying}
+
+    def case_settings(self, dataset: str, shots: int) -> dict[str, Any]:
+        """What the recipe gives a training run that differs from this one in its data set and shots."""
+        info = replace(self.request.dataset, id=dataset)
+        settings = describe(replace(self.request, dataset=info, trained_on=dataset, shots=shots)).settings
+        return {key: settings[key] for key in self.case_keys & settings.keys()}
 
     def __str__(self) -> str:
         identity = self.identity
@@ -95,7 +107,7 @@ def describe(request: Request, evaluation: bool = False) -> Run:
     defaults = flatten(method_defaults(method)) | {"code": ""}
     scoring = [key for key in SCORING_KEYS if config[key] != defaults[key]]
     return Run(
-        method=method,
+        request=request,
         cfg=cfg,
         backbone=backbone,
         placement=Identity(
@@ -115,12 +127,7 @@ def describe(request: Request, evaluation: bool = False) -> Run:
         config=config,
         settings=effective(config) | inputs,
         defaults=defaults,
-        varying_keys={
-            "data",
-            "DATASET.NAME",
-            "DATASET.NUM_SHOTS",
-            *(config if method.checkout else recipe.varying_keys()),
-        },
+        case_keys=recipe.varying_keys(),
         display_name=method.id if method.label else trainer.display_name or method.trainer,
         footnotes=[*notes, *recipe.footnotes, *inferred] if trainer.trains else [],
         trains=trainer.trains,
