@@ -166,6 +166,21 @@ def test_mma_drops_overflowing_steps_whole_and_then_steps_as_usual(lab, device, 
     torch.testing.assert_close(dropping.trainable(), plain.trainable(), **tolerance)
 
 
+@pytest.mark.parametrize(
+    ("count", "gradient", "fits"), [(1, 65.5, True), (1, 65.6, False), (3, 196, True), (3, -197, False)]
+)
+def test_mma_overflows_where_one_prompts_thousandfold_gradient_leaves_fp16(lab, count, gradient, fits):
+    model = lab.trainer("mma", settings={"TRAINER.MMADAPTER.DROP_OVERFLOWS": True}).model
+    update = model._adapt(model.text, 5, torch.ones(1, 1, model.clip.text.width), torch.tensor([count]))
+    update.backward(torch.full_like(update, gradient))
+    assert model.text["5"].up.bias.grad.isfinite().all() == fits
+
+
+def test_mma_fails_rather_than_score_a_model_that_took_no_step(lab):
+    assert "DROP_OVERFLOWS False" in lab.sweep("--methods", "mma", "--shots", 16, "OPTIM.MAX_EPOCH", 1, status=1)
+    assert not list(lab.output.rglob("result.json"))
+
+
 def test_tcp_uses_its_own_adam_epsilon(lab):
     optimizer = lab.trainer("tcp").optim
     assert (type(optimizer), optimizer.defaults["eps"]) == (torch.optim.Adam, 1e-3)

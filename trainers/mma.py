@@ -101,3 +101,11 @@ class MultiModalAdapter(ClipTrainer):
         if self.model.options.DROP_OVERFLOWS:
             figures["dropped"] = float(self.scaler.get_scale() < scale)
         return figures
+
+    def after_train(self) -> None:
+        require(
+            min(self.history.curves.get("dropped", [0])) < 1,
+            "Every step overflowed and was dropped, so MMA learned nothing. "
+            "Train for more steps, or set TRAINER.MMADAPTER.DROP_OVERFLOWS False.",
+        )
+        super().after_train()

@@ -3,7 +3,7 @@ RECIPE:
   FOOTNOTES: ["On the benchmarks at 16 shots, it drops the steps that overflow in its authors' fp16."]
   CASES:
     - {datasets: [imagenet], DATALOADER.TRAIN_X.BATCH_SIZE: 128}
-    # Only where the authors published: with fewer images, no step might be left.
+    # Only as the authors ran it: with fewer images, no step might be left.
     - datasets: [imagenet, caltech101, oxford_pets, stanford_cars, oxford_flowers, food101, fgvc_aircraft, sun397, dtd,
                  eurosat, ucf101]
       shots: [16]
