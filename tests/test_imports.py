@@ -12,7 +12,7 @@ ALLOWED = {
     "engine": {"clip", "data"},
     "compat": {"clip", "data", "engine"},
     "runs": {"clip", "data", "engine", "compat"},
-    "studies": {"runs"},
+    "studies": {"engine", "runs"},
     "trainers": {"clip", "data", "engine"},
     "datasets": {"data"},
     "output_parser": set(),
