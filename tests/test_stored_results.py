@@ -3,6 +3,7 @@
 import functools
 import io
 import re
+import shutil
 
 import pandas as pd
 import pytest
@@ -13,6 +14,7 @@ from tests.command import invoke
 from tests.lab import REPO, resolve
 
 RESULTS, PAGE = REPO / "results", REPO / "docs/results.md"
+SAMPLED = RESULTS / "eurosat-2000"
 BOUNDS = {"eurosat": 4, "caltech101": 1}  # on the gap in base accuracy, in points
 METRICS = ("base", "novel", "hm")
 HEADLINE = ("zsclip", "coop", "maple", "mma", "mmrl", "a3b2")
@@ -76,6 +78,35 @@ def headline_table():
     )
 
 
+def study_table(name, data_root, scratch):
+    output = shutil.copytree(SAMPLED, scratch / name)
+    command = ("study", name, "--datasets", "eurosat", "--eval-sample", 2000, "--root", data_root, "--output", output)
+    assert " 0 to do, 0 cannot start" in invoke(*command, "--seeds", "1,2,3", "--dry-run").stdout
+    invoke(*command, "--seeds", "1,2,3")
+    (file,) = output.glob(f"studies/*/{name}.csv")
+    rows = pd.read_csv(file).query("dataset == 'eurosat'").groupby("label", sort=False)
+    return lines([label, *(f"{c.mean:.2f}±{c.std:.2f}" for c in cells.itertuples())] for label, cells in rows)
+
+
+def confidence_bins():
+    (file,) = SAMPLED.glob("studies/*/uncertainty.csv")
+    return pd.read_csv(file)
+
+
+def uncertainty_table():
+    return lines(
+        [
+            row.confidence,
+            f"{row.images:,}",
+            f"{row.accuracy:.2f}",
+            f"{row.accuracy_without:.2f}",
+            f"{row.gain:+.2f}±{row.gain_std:.2f}",
+            f"{row.update:.3f}",
+        ]
+        for row in confidence_bins().query("classes == 'new'").itertuples()
+    )
+
+
 @pytest.mark.parametrize("dataset", BOUNDS)
 def test_the_results_page_shows_every_stored_cell(dataset):
     table = dataset_table(dataset)
@@ -84,6 +115,20 @@ def test_the_results_page_shows_every_stored_cell(dataset):
 
 def test_the_readme_shows_the_stored_cells():
     assert f"--:|\n{headline_table()}\n" in (REPO / "README.md").read_text(), headline_table()
+
+
+@pytest.mark.parametrize("name", ["branch-bias"])
+def test_the_results_page_shows_what_a_study_makes_of_the_stored_runs(name, data_root, tmp_path):
+    table = study_table(name, data_root, tmp_path)
+    assert table and f"--:|\n{table}\n" in PAGE.read_text(), table
+
+
+def test_the_results_page_shows_the_uncertainty_study_of_the_stored_runs():
+    assert f"--:|\n{uncertainty_table()}\n" in PAGE.read_text(), uncertainty_table()
+    for row in confidence_bins().query("confidence == 'any'").itertuples():
+        folders = SAMPLED.glob(f"base2new/*_{row.classes}/*/*/A3B2/base2new+sample=2000/seed*")
+        scores = [read_record(folder).scores for folder in folders]
+        assert sum(score.correct for score in scores) == pytest.approx(row.images * row.accuracy / 100)
 
 
 def test_every_gap_past_its_bound_has_a_finding():
