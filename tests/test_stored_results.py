@@ -117,7 +117,7 @@ def test_the_readme_shows_the_stored_cells():
     assert f"--:|\n{headline_table()}\n" in (REPO / "README.md").read_text(), headline_table()
 
 
-@pytest.mark.parametrize("name", ["branch-bias"])
+@pytest.mark.parametrize("name", ["branch-bias", "ablation"])
 def test_the_results_page_shows_what_a_study_makes_of_the_stored_runs(name, data_root, tmp_path):
     table = study_table(name, data_root, tmp_path)
     assert table and f"--:|\n{table}\n" in PAGE.read_text(), table
