@@ -1,7 +1,6 @@
 """Where runs go: the folders that CoOp's scripts use, with a tag for each variant."""
 
 import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from a3b2.errors import UserError
 from a3b2.files import digest
 from a3b2.records import START_FILE, DamagedFile, Start, read_start
 from a3b2.runs.run import Chain, Run
-from a3b2.runs.settings import differences, folder_name, settings_digest
+from a3b2.runs.settings import changes, folder_name, settings_digest
 
 
 def _seeds_folder(run: Run) -> Path:
@@ -53,6 +52,7 @@ class Placer:
 
     def __init__(self, output: Path) -> None:
         self._output = output.expanduser().absolute()
+        self._stored: dict[tuple[Path, ...], list[Start]] = {}
         self._held: dict[tuple[Path, ...], list[dict[str, Any]]] = {}
         self._edits: dict[tuple[Path, ...], set[str]] = {}
 
@@ -75,9 +75,7 @@ class Placer:
 
     def _avoid_others(self, run: Run, wanted: dict[str, Any], patterns: tuple[Path, ...]) -> None:
         held = self._settings_in(patterns)
-        if any(
-            differences({key: stored[key] for key in stored.keys() & wanted}, wanted, run.defaults) for stored in held
-        ):
+        if any(changes(stored, wanted, run.defaults) for stored in held):
             run.tags.append(f"rev={settings_digest(wanted, run.defaults)[:6]}")
         elif not held:
             held.append(wanted)
@@ -92,8 +90,8 @@ class Placer:
             cells = {(start.identity.dataset, start.identity.shots): start.settings for start in self._starts(row)}
             for cell, stored in cells.items():
                 with contextlib.suppress(UserError):  # that cell cannot be run now, so nothing will join it
-                    was, now = run.defaults | stored, run.case_settings(*cell)
-                    edits.update(f"{key}={value}" for key, value in now.items() if was[key] != value)
+                    edited = changes(stored, run.case_settings(*cell), run.defaults)
+                    edits.update(f"{key}={new}" for key, (_, new) in edited.items())
         return self._edits[row]
 
     def _settings_in(self, patterns: tuple[Path, ...]) -> list[dict[str, Any]]:
@@ -104,8 +102,11 @@ class Placer:
                     held.append(start.settings)
         return self._held[patterns]
 
-    def _starts(self, patterns: tuple[Path, ...]) -> Iterator[Start]:
-        for folders in patterns:
-            for path in self._output.glob(f"{folders}/seed*/{START_FILE}"):
-                with contextlib.suppress(DamagedFile):
-                    yield read_start(path.parent)
+    def _starts(self, patterns: tuple[Path, ...]) -> list[Start]:
+        if patterns not in self._stored:
+            starts = self._stored[patterns] = []
+            for folders in patterns:
+                for path in self._output.glob(f"{folders}/seed*/{START_FILE}"):
+                    with contextlib.suppress(DamagedFile):
+                        starts.append(read_start(path.parent))
+        return self._stored[patterns]

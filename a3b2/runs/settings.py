@@ -42,11 +42,18 @@ def effective(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key not in _NO_EFFECT}
 
 
-def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
-    """A key that did not exist when a run was stored counts as having been at its default."""
+def changes(
+    stored: Mapping[str, Any], wanted: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> dict[str, tuple[Any, Any]]:
+    """Old and new values of the wanted keys. One that did not exist when a run was stored was at its default."""
     was = {**defaults, **stored}
+    return {key: (was.get(key), value) for key, value in wanted.items() if was.get(key) != value}
+
+
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+    """The changes in words, with any input that only the stored run had."""
     now = {key: None for key in stored if key.islower()} | dict(wanted)  # inputs, unlike config keys, are never retired
-    return [f"{key} was {was.get(key)!r}, is {value!r}" for key, value in now.items() if was.get(key) != value]
+    return [f"{key} was {old!r}, is {new!r}" for key, (old, new) in changes(stored, now, defaults).items()]
 
 
 def settings_digest(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
