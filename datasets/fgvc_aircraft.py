@@ -8,7 +8,6 @@ from a3b2.errors import UserError
 @DATASET_REGISTRY.register()
 class FGVCAircraft(Benchmark):
     id = "fgvc_aircraft"
-    position = 7
     template = "a photo of a {}, a type of aircraft."
     image_dirs = ("fgvc_aircraft/images", "fgvc_aircraft/data/images", "fgvc-aircraft-2013b/data/images")
     split_files = ("variants.txt", *(f"images_variant_{part}.txt" for part in PARTS))

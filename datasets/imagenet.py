@@ -25,8 +25,6 @@ DEVKIT_LABELS = "ILSVRC2012_devkit_t12/data/ILSVRC2012_validation_ground_truth.t
 @DATASET_REGISTRY.register()
 class ImageNet(WordNetBenchmark):
     id = "imagenet"
-    position = 1
-    default_source = True
     image_dirs = ("imagenet/images", "imagenet", "imagenet/ILSVRC/Data/CLS-LOC", "ILSVRC/Data/CLS-LOC")
     marker = "train"
     official = Official(classes=1000, train=1_281_167, val=0, test=50_000)

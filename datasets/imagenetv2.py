@@ -5,7 +5,6 @@ from a3b2.datasets._wordnet import ImageNetVariant
 @DATASET_REGISTRY.register()
 class ImageNetV2(ImageNetVariant):
     id = "imagenetv2"
-    position = 12
     image_dirs = (
         "imagenetv2/imagenetv2-matched-frequency-format-val",
         "imagenetv2-matched-frequency-format-val",

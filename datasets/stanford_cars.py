@@ -6,7 +6,6 @@ from a3b2.data import DATASET_REGISTRY, Benchmark, Official
 @DATASET_REGISTRY.register()
 class StanfordCars(Benchmark):
     id = "stanford_cars"
-    position = 4
     image_dirs = ("stanford_cars", "stanford-cars-dataset")
     marker = "cars_train"
     official = Official(classes=196, train=6509, val=1635, test=8041, digest="a655a8a4b9db10e1")

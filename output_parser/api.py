@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from a3b2.output_parser.boards import make_boards
-from a3b2.output_parser.collect import collect_folders, collect_tree
-from a3b2.output_parser.details import run_entry
-from a3b2.output_parser.formats import render
-from a3b2.output_parser.results import LONG_COLUMNS, long_entries, paper_tables
+from a3b2.output_parser.aggregating.boards import make_boards
+from a3b2.output_parser.aggregating.details import run_entry
+from a3b2.output_parser.aggregating.results import LONG_COLUMNS, long_entries, paper_tables
+from a3b2.output_parser.reading.collect import collect_folders, collect_tree
+from a3b2.output_parser.rendering.formats import render
 
 if TYPE_CHECKING:
     from pandas import DataFrame

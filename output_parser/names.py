@@ -1,41 +1,18 @@
-"""How papers spell and order protocols, methods, data sets and metrics. Other ids print as they are."""
+"""How papers spell and order methods, data sets and metrics. Other ids print as they are."""
 
 from collections.abc import Collection, Iterable
 
-PROTOCOLS = {
-    "base2new": "Base-to-novel generalisation",
-    "fewshot": "Few-shot classification",
-    "xdataset": "Cross-dataset transfer",
-    "domaingen": "Domain generalisation",
-}
+from a3b2 import papers
+
 METRICS = {"base": "Base", "novel": "Novel", "hm": "HM", "accuracy": "Accuracy"}
 METRIC_OF_CLASSES = {"base": "base", "new": "novel", "all": "accuracy"}
 
-BENCHMARKS = {
-    "imagenet": "ImageNet",
-    "caltech101": "Caltech101",
-    "oxford_pets": "OxfordPets",
-    "stanford_cars": "StanfordCars",
-    "oxford_flowers": "Flowers102",
-    "food101": "Food101",
-    "fgvc_aircraft": "FGVCAircraft",
-    "sun397": "SUN397",
-    "dtd": "DTD",
-    "eurosat": "EuroSAT",
-    "ucf101": "UCF101",
-}
-IMAGENET_VARIANTS = {
-    "imagenetv2": "ImageNetV2",
-    "imagenet_sketch": "ImageNet-Sketch",
-    "imagenet_a": "ImageNet-A",
-    "imagenet_r": "ImageNet-R",
-}
 AVERAGE = ""  # stands where a data set's id would, and so must be no possible id
-DATASETS = {AVERAGE: "Average", **BENCHMARKS, **IMAGENET_VARIANTS}
+DATASETS = {AVERAGE: "Average", **papers.DATASETS}
 
-ZERO_SHOT = ("zsclip", "zsclip_ensemble")
+ZERO_SHOT_CLIP = "zsclip"  # the row that gains are measured against
 BASELINES = (
-    *ZERO_SHOT,
+    *(ZERO_SHOT_CLIP, "zsclip_ensemble"),
     *("coop", "cocoop", "kgcoop", "prograd", "maple", "promptsrc", "rpo", "tcp", "clipfit"),
     *("clip_adapter", "mma", "mmrl", "mmrlpp"),
 )
@@ -50,8 +27,7 @@ def average_title(datasets: Collection[str]) -> str:
 
 
 def in_paper_order(datasets: Iterable[str]) -> list[str]:
-    present = set(datasets)
-    return [known for known in DATASETS if known in present] + sorted(present - DATASETS.keys())
+    return sorted(set(datasets), key=lambda dataset: (dataset != AVERAGE, papers.position(dataset), dataset))
 
 
 def method_position(method: str) -> int:
@@ -65,3 +41,8 @@ def shots_title(shots: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """One line without control characters, which names and paths can hold."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)

@@ -8,7 +8,7 @@ import pytest
 
 import a3b2
 from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint, write_checkpoint
-from a3b2.output_parser.run import only_tags
+from a3b2.output_parser.reading.run import only_tags
 from a3b2.records import read_record
 from a3b2.runs import code, methods
 from a3b2.runs.workers import Worker

@@ -1,4 +1,5 @@
 import ast
+import re
 
 import pytest
 
@@ -12,7 +13,7 @@ ALLOWED = {
     "engine": {"clip", "data"},
     "compat": {"clip", "data", "engine"},
     "runs": {"clip", "data", "engine", "compat"},
-    "studies": {"engine", "runs"},
+    "studies": {"engine", "runs", "output_parser"},
     "trainers": {"clip", "data", "engine"},
     "datasets": {"data"},
     "output_parser": set(),
@@ -22,10 +23,16 @@ ALLOWED = {
 
 @pytest.mark.parametrize("package", ALLOWED)
 def test_imports_run_one_way(package):
-    files = [*REPO.glob(f"a3b2/{package}/*.py"), *REPO.glob(f"{package}/*.py")]
+    files = [*REPO.glob(f"a3b2/{package}/*.py"), *REPO.glob(f"{package}/**/*.py")]
     names = {name for file in files for name in imported_names(list(ast.walk(ast.parse(file.read_bytes()))))}
     imported = {name.split(".")[1] for name in names if name.startswith("a3b2.")} & ALLOWED.keys()
     if package == "runs":  # it finds the methods' folder, but names no file in it
         assert not [name for name in names if name.startswith("a3b2.trainers.")]
         imported.remove("trainers")
     assert imported - {package} == ALLOWED[package]
+
+
+def test_tables_are_read_then_aggregated_then_rendered():
+    for job, later in {"reading": "aggregating|rendering", "aggregating": "rendering"}.items():
+        for file in REPO.glob(f"output_parser/{job}/*.py"):
+            assert not re.search(rf"output_parser\.({later})", file.read_text(encoding="utf-8")), file

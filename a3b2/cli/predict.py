@@ -23,7 +23,7 @@ def predict(run: str, images: tuple[str, ...], classes: str | None, top_k: int, 
     from tabulate import tabulate
 
     from a3b2.data import find_images
-    from a3b2.output_parser.formats import to_csv
+    from a3b2.output_parser.rendering.formats import to_csv
     from a3b2.predictor import load_run
 
     paths = [item.impath for item in find_images(images)]  # a mistyped path fails before the weights load

@@ -15,11 +15,12 @@ def study(name: str, **options: Any) -> None:
     """Run a study of A3B2 and write its table and figure: branch-bias, ablation, sensitivity or uncertainty."""
     from a3b2.config import require
     from a3b2.files import digest
-    from a3b2.output_parser import write_study, write_uncertainty
     from a3b2.runs.planning import sweep_of
     from a3b2.runs.settings import folder_name
     from a3b2.studies.uncertainty import measure
+    from a3b2.studies.uncertainty_report import write_uncertainty
     from a3b2.studies.variants import plan_study, read_study
+    from a3b2.studies.variants_report import write_study
 
     declared = read_study(name)
     sweep = sweep_of(**shared.sweep_arguments({**options, "split": options["split"] or declared.split}))

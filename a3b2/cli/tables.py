@@ -6,7 +6,7 @@ import click
 
 from a3b2.errors import UserError
 from a3b2.files import output_root
-from a3b2.output_parser.names import PROTOCOLS
+from a3b2.papers import PROTOCOLS
 
 _output = click.argument("output", type=click.Path(path_type=Path), default=output_root)
 _protocol = click.option("--protocol", type=click.Choice(PROTOCOLS), help="Only this protocol.")
@@ -29,9 +29,9 @@ def table(output: Path, protocol: str | None, format: str, ci95: bool, compare: 
 
     A CSV file holds one kind of table, so there an added table replaces the results.
     """
-    from a3b2.output_parser.formats import render
-    from a3b2.output_parser.results import paper_tables
-    from a3b2.output_parser.views import VIEWS, compare_tables, load_boards, method_id, view_tables
+    from a3b2.output_parser.aggregating.results import paper_tables
+    from a3b2.output_parser.aggregating.views import VIEWS, compare_tables, load_boards, method_id, view_tables
+    from a3b2.output_parser.rendering.formats import render
 
     chosen = [view for view in VIEWS if views[view]]
     additions = len(chosen) + bool(compare)
@@ -66,7 +66,7 @@ def table(output: Path, protocol: str | None, format: str, ci95: bool, compare: 
 @_compare
 def report(output: Path, to: Path | None, protocol: str | None, ci95: bool, compare: str | None) -> None:
     """Write one web page of all tables and figures, and each as files for a paper."""
-    from a3b2.output_parser.report import write_report
+    from a3b2.output_parser.rendering.report import write_report
 
     click.echo(write_report(output, to or output / "report", protocol, ci95, compare))
 
@@ -79,6 +79,6 @@ def report(output: Path, to: Path | None, protocol: str | None, ci95: bool, comp
 @click.option("--keyword", default="accuracy", show_default=True, help="The metric to read.")
 def parse(directory: Path, test_log: bool, ci95: bool, multi_exp: bool, keyword: str) -> None:
     """Summarise the seed folders in DIRECTORY, as CoOp's parse_test_res.py does."""
-    from a3b2.output_parser.seed_summary import summarise_seeds
+    from a3b2.output_parser.reading.seed_summary import summarise_seeds
 
     click.echo(summarise_seeds(directory, keyword, test_log, ci95, multi_exp), nl=False)

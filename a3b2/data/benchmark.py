@@ -31,9 +31,7 @@ class Benchmark:
     image_dirs: tuple[str, ...] = ()  # under the root: CoOp's place first, then other publishers'
     marker = ""  # a folder that the image folder must hold
     template = PHOTO
-    position: int | None = None  # in the papers' tables, if it is in them
     variant_of: str | None = None  # a test set for a model trained on that data set
-    default_source = False  # of transfer protocols
 
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root).expanduser().absolute()

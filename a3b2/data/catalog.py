@@ -1,13 +1,13 @@
 """From what a user types to a data set."""
 
 import importlib
-import math
 import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from a3b2 import papers
 from a3b2.data.base import DATASET_REGISTRY
 from a3b2.data.benchmark import Benchmark
 from a3b2.errors import UserError, unknown
@@ -25,8 +25,14 @@ class DatasetInfo:
     template: str = PHOTO
     benchmark: str | None = None
     variant_of: str | None = None
-    default_source: bool = False
-    in_paper: bool = False
+
+    @property
+    def in_paper(self) -> bool:
+        return self.benchmark in papers.DATASETS
+
+    @property
+    def default_source(self) -> bool:
+        return self.benchmark == papers.DEFAULT_SOURCE
 
     @property
     def test_only(self) -> bool:
@@ -53,16 +59,15 @@ def _describe(cls: type) -> DatasetInfo:
     name = cls.__name__
     if not issubclass(cls, Benchmark):
         return DatasetInfo(name.lower(), name, name, getattr(cls, "template", PHOTO))
-    in_paper = cls.position is not None
-    return DatasetInfo(cls.id, name, name, cls.template, cls.id, cls.variant_of, cls.default_source, in_paper)
+    return DatasetInfo(cls.id, name, name, cls.template, cls.id, cls.variant_of)
 
 
 def _registered() -> dict[DatasetInfo, type]:
     """In table order. Ours come first, so a checkout's class of the same name is left out."""
     _import_declarations()
 
-    def order(cls: type) -> tuple[bool, float]:
-        return not cls.__module__.startswith(f"{PACKAGE}."), getattr(cls, "position", None) or math.inf
+    def order(cls: type) -> tuple[bool, int]:
+        return not cls.__module__.startswith(f"{PACKAGE}."), papers.position(getattr(cls, "id", ""))
 
     found = {}
     taken: set[str] = set()

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from a3b2.output_parser.dassl_logs import TRAINING_END, Log, read_logged_run
+from a3b2.output_parser.reading.dassl_logs import TRAINING_END, Log, read_logged_run
 from tests.tables.trees import (
     a3b2,
     figure,

@@ -6,8 +6,8 @@ import re
 import pandas as pd
 import pytest
 
-from a3b2.output_parser import figures
-from a3b2.output_parser.views import load_boards
+from a3b2.output_parser.aggregating.views import load_boards
+from a3b2.output_parser.rendering import figures
 from tests.tables.trees import FILES, NAME, a3b2, start_run, table_csv, write_base2new, write_run
 
 

@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 
 from a3b2.errors import UserError
-from a3b2.output_parser import write_study, write_uncertainty
+from a3b2.studies.uncertainty_report import write_uncertainty
+from a3b2.studies.variants_report import write_study
 from tests.tables.trees import FILES, NAME, start_run, write_base2new, write_run, write_seeds
 
 

@@ -40,7 +40,7 @@ def write_run(root, accuracy=None, hits=None, digests=(), record=(), classnames=
     label = np.arange(len(hits)) % 2
     trains = not who.method.startswith("zsclip") and who.classes != "new" and who.dataset == who.trained_on
     known = {"weights": "w", "split": who.dataset, "shots": "", "scored": who.dataset + who.classes}
-    known |= {"checkpoint": f"seed{who.seed}", "training": "t"}
+    known |= {"checkpoint": "" if who.method.startswith("zsclip") else f"seed{who.seed}", "training": "t"}
     fields = {"display_name": who.method.upper(), "footnotes": [], "official_split": True}
     fields["curves"] = {"loss": [2.0, 1.0 + who.seed / 10, 0.5], "lr": [1e-5, 1e-3, 5e-4]} if trains else {}
     finished = records.Record(

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from a3b2.errors import UserError, unknown
-from a3b2.output_parser.boards import Board, make_boards
-from a3b2.output_parser.collect import collect_tree
-from a3b2.output_parser.dassl_logs import METHOD_IDS
-from a3b2.output_parser.details import classes_table, cost_table, seeds_table
-from a3b2.output_parser.published import published_table
-from a3b2.output_parser.table import Table
+from a3b2.output_parser.aggregating.boards import Board, make_boards
+from a3b2.output_parser.aggregating.details import classes_table, cost_table, seeds_table
+from a3b2.output_parser.aggregating.published import published_table
+from a3b2.output_parser.aggregating.table import Table
+from a3b2.output_parser.reading.collect import collect_tree
+from a3b2.output_parser.reading.dassl_logs import METHOD_IDS
 
 VIEWS: dict[str, tuple[Callable[[Board], Table], str]] = {  # with the reason why one may be empty
     "published": (
@@ -49,6 +49,6 @@ def method_id(boards: Sequence[Board], name: str) -> str:
 
 
 def compare_tables(boards: Sequence[Board], method: str) -> list[Table]:
-    from a3b2.output_parser.significance import comparison_tables
+    from a3b2.output_parser.aggregating.significance import comparison_tables
 
     return [table for board in boards for table in comparison_tables(board, method) if table.rows]

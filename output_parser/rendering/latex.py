@@ -3,7 +3,8 @@
 import re
 import unicodedata
 
-from a3b2.output_parser.table import Cell, Table, printable
+from a3b2.output_parser.aggregating.table import Cell, Table
+from a3b2.output_parser.names import printable
 
 PAGE_COLUMNS = 12  # of figures, across both columns of a paper
 FLOAT_LINES = 52  # a float cannot break across pages, so a longer table continues in another

@@ -5,9 +5,9 @@ from pathlib import Path
 from statistics import fmean, pstdev
 
 from a3b2.errors import UserError
-from a3b2.output_parser.collect import files_in, has_records, read_scored_record
-from a3b2.output_parser.dassl_logs import TEST_START, TRAINING_END, logs_newest_first
-from a3b2.output_parser.table import printable
+from a3b2.output_parser.names import printable
+from a3b2.output_parser.reading.collect import files_in, has_records, read_scored_record
+from a3b2.output_parser.reading.dassl_logs import TEST_START, TRAINING_END, logs_newest_first
 from a3b2.records import RESULT_FILE
 
 

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from a3b2.files import write_atomically
-from a3b2.output_parser.table import printable
+from a3b2.output_parser.names import printable
 
 PAGE_WIDTH = 6.9  # inches, across both columns of a paper
 # Okabe and Ito's colours, which colour-blind readers tell apart. Markers do the same in black and white.

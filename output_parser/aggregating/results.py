@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from a3b2.output_parser import names
-from a3b2.output_parser.boards import Board, Row, against_shots, grouped
-from a3b2.output_parser.gaps import warnings_of
+from a3b2.output_parser.aggregating.boards import Board, Row, against_shots, grouped
+from a3b2.output_parser.aggregating.gaps import warnings_of
+from a3b2.output_parser.aggregating.stats import Stat
+from a3b2.output_parser.aggregating.table import MISSING, Cell, Column, Table
 from a3b2.output_parser.names import AVERAGE
-from a3b2.output_parser.run import join_tags, only_tags
-from a3b2.output_parser.stats import Stat
-from a3b2.output_parser.table import MISSING, Cell, Column, Table
+from a3b2.output_parser.reading.run import join_tags, only_tags
 
 LONG_COLUMNS = ["protocol", "backbone", "shots", "method", "variant", "dataset", "metric", "mean", "std", "n"]
 

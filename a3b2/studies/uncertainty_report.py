@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from a3b2.errors import UserError
 from a3b2.files import write_atomically
 from a3b2.output_parser import names
-from a3b2.output_parser.boards import grouped
-from a3b2.output_parser.formats import as_csv, render, write_tables
-from a3b2.output_parser.table import Table, listing
+from a3b2.output_parser.aggregating.boards import grouped
+from a3b2.output_parser.aggregating.table import Table, listing
+from a3b2.output_parser.rendering.formats import as_csv, render, write_tables
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -106,7 +106,7 @@ def _load_table(ranked: "DataFrame") -> Table:
 def _write_figure(bins: list[dict[str, Any]], ranked: "DataFrame", to: Path) -> None:
     from matplotlib import colormaps
 
-    from a3b2.output_parser.plotting import COLOURS, legend, panels, paper_style, save
+    from a3b2.output_parser.rendering.plotting import COLOURS, legend, panels, paper_style, save
 
     tests = grouped([e for e in bins if e["confidence"] != EVERY_BIN], lambda e: (e["dataset"], e["classes"]))
     titles = [

@@ -9,8 +9,8 @@ import msgspec
 
 from a3b2.errors import UserError
 from a3b2.files import digest
-from a3b2.output_parser.names import BASELINES, ZERO_SHOT
-from a3b2.output_parser.run import NO_DIGESTS, Run, join_tags, without_tags
+from a3b2.output_parser.names import BASELINES
+from a3b2.output_parser.reading.run import NO_DIGESTS, Run, join_tags, without_tags
 from a3b2.records import Identity
 
 LOG_NAME = re.compile(r"log\.txt(-[\d-]+)?")  # a rerun's log has a time stamp, so the newest sorts last
@@ -104,10 +104,9 @@ def _match_layout(path: str) -> dict[str, str]:
 
 def _run_of(log: Log, place: dict[str, str]) -> Run:
     identity = _identity(log, place)
+    zero_shot = place["trainer"].startswith("ZeroshotCLIP")
     only_tested = (
-        place["stage"] in ("test_base", "test_new", "evaluation")
-        or identity.method in ZERO_SHOT
-        or "eval_only: True" in log.text
+        place["stage"] in ("test_base", "test_new", "evaluation") or zero_shot or "eval_only: True" in log.text
     )
     # A training log may hold validation results from before a crash; those are not its score.
     after = TEST_START if only_tested else TRAINING_END
@@ -123,6 +122,7 @@ def _run_of(log: Log, place: dict[str, str]) -> Run:
         name=place["trainer"],
         accuracy=accuracy,
         macro_f1=log.percentage("macro_f1", after),
+        zero_shot=zero_shot,
         footnotes=(FROM_LOG,),
         digests=msgspec.structs.replace(NO_DIGESTS, training=digest(settings)),
     )

@@ -9,8 +9,9 @@ from pathlib import Path
 from tabulate import tabulate
 
 from a3b2.files import write_atomically
-from a3b2.output_parser.latex import as_latex, latex_comment
-from a3b2.output_parser.table import SCREEN_COLUMNS, Cell, Table, printable
+from a3b2.output_parser.aggregating.table import SCREEN_COLUMNS, Cell, Table
+from a3b2.output_parser.names import printable
+from a3b2.output_parser.rendering.latex import as_latex, latex_comment
 
 SUFFIXES = {"markdown": ".md", "latex": ".tex", "csv": ".csv"}
 TEXT_WIDTH = 110

@@ -8,11 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
 
 from a3b2.output_parser import names
-from a3b2.output_parser.boards import Board, Row, grouped
-from a3b2.output_parser.names import AVERAGE
-from a3b2.output_parser.plotting import METRIC_COLOURS, Look, legend, looks, panels
-from a3b2.output_parser.results import series_datasets, shown_datasets
-from a3b2.output_parser.table import printable
+from a3b2.output_parser.aggregating.boards import Board, Row, grouped
+from a3b2.output_parser.aggregating.results import series_datasets, shown_datasets
+from a3b2.output_parser.names import AVERAGE, printable
+from a3b2.output_parser.rendering.plotting import METRIC_COLOURS, Look, legend, looks, panels
 from a3b2.records import read_record
 
 Palette = dict[str, Look]  # by the label of a row
@@ -21,7 +20,7 @@ Palette = dict[str, Look]  # by the label of a row
 def palette_of(boards: Sequence[Board]) -> Palette:
     """A method looks the same in every figure. The last rows, those under study, get the first colours."""
     rows = sorted((row for board in boards for row in board.rows), key=lambda row: names.method_position(row.method))
-    trained = dict.fromkeys(row.label for row in reversed(rows) if row.method != "zsclip")
+    trained = dict.fromkeys(row.label for row in reversed(rows) if row.method != names.ZERO_SHOT_CLIP)
     zero_shot = {row.label: {"color": "0.5", "marker": "x", "linestyle": "--"} for row in rows}
     return zero_shot | dict(zip(trained, looks(), strict=False))
 
@@ -86,7 +85,7 @@ def _draw_equal_hm(axes: Axes, points: np.ndarray) -> None:
 
 
 def gains_over_zero_shot(board: Board, palette: Palette) -> Figure | None:
-    zero_shot = next((row for row in board.rows if row.method == "zsclip"), None)
+    zero_shot = next((row for row in board.rows if row.method == names.ZERO_SHOT_CLIP), None)
     if not zero_shot:
         return None
     rows = [row for row in board.rows if row is not zero_shot and row.cells.keys() & zero_shot.cells.keys()]

@@ -4,15 +4,17 @@ from collections.abc import Iterable
 
 from a3b2.errors import some
 from a3b2.output_parser import names
-from a3b2.output_parser.boards import Board, Row, cell_of, grouped
-from a3b2.output_parser.run import Run, only_tags
+from a3b2.output_parser.aggregating.boards import Board, Row, cell_of, grouped
+from a3b2.output_parser.reading.run import Run, only_tags
 
 FAR_BELOW = 15  # points
 FAR_BELOW_UNSEEN = 25  # a sound CoOp run loses 20 on the novel classes of several benchmarks
 
 
 def warnings_of(board: Board) -> list[str]:
-    zero_shot = {_test_of(run): run.accuracy for row in board.rows if row.method == "zsclip" for run in row.done}
+    zero_shot = {
+        _test_of(run): run.accuracy for row in board.rows if row.method == names.ZERO_SHOT_CLIP for run in row.done
+    }
     found = []
     for row in board.rows:
         found += _absent_seeds(board, row)

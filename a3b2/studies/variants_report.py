@@ -10,12 +10,13 @@ import msgspec
 
 from a3b2.errors import UserError
 from a3b2.output_parser import names
-from a3b2.output_parser.boards import SETTING_TAGS, Board, make_boards
-from a3b2.output_parser.collect import collect_folders
-from a3b2.output_parser.formats import render, write_tables
-from a3b2.output_parser.results import results_table
-from a3b2.output_parser.run import only_tags
-from a3b2.output_parser.table import Column, Table, printable
+from a3b2.output_parser.aggregating.boards import SETTING_TAGS, Board, make_boards
+from a3b2.output_parser.aggregating.results import results_table
+from a3b2.output_parser.aggregating.table import Column, Table
+from a3b2.output_parser.names import printable
+from a3b2.output_parser.reading.collect import collect_folders
+from a3b2.output_parser.reading.run import only_tags
+from a3b2.output_parser.rendering.formats import render, write_tables
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,7 +65,7 @@ def _table(title: str, board: Board) -> Table:
 
 
 def _write_figure(titled: list[tuple[str, Board]], to: Path, name: str) -> None:
-    from a3b2.output_parser.plotting import METRIC_COLOURS, legend, panels, paper_style, save
+    from a3b2.output_parser.rendering.plotting import METRIC_COLOURS, legend, panels, paper_style, save
 
     mixed = len({board.setting for _, board in titled}) > 1
     titles = [f"{title}\n{board.setting.describe()}" if mixed else title for title, board in titled]

@@ -96,11 +96,6 @@ def listing(
     )
 
 
-def printable(text: str) -> str:
-    """One line without control characters, which names and paths can hold."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
-
-
 def _letters() -> Iterator[str]:
     for length in itertools.count(1):
         yield from map("".join, itertools.product(string.ascii_lowercase, repeat=length))

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
+from a3b2 import papers
 from a3b2.errors import unknown
-from a3b2.output_parser import names, stats
+from a3b2.output_parser import names
+from a3b2.output_parser.aggregating import stats
+from a3b2.output_parser.aggregating.stats import Stat
 from a3b2.output_parser.names import AVERAGE
-from a3b2.output_parser.run import Run, join_tags, only_tags, without_tags
-from a3b2.output_parser.stats import Stat
+from a3b2.output_parser.reading.run import Run, join_tags, only_tags, without_tags
 
 SETTING_TAGS = ("source", "split", "sample")  # these change the test, not the method
 DIGEST_TAGS = {"training": "training", "split": "images"}  # by field of `Digests`
@@ -42,7 +44,7 @@ class Setting(NamedTuple):
             f"trained on {names.dataset_title(self.source)}" if self.source else "",
             self.scoring,
         ]
-        return f"{names.PROTOCOLS[self.protocol]} ({', '.join(part for part in parts if part)})"
+        return f"{papers.PROTOCOLS[self.protocol]} ({', '.join(part for part in parts if part)})"
 
 
 @dataclass
@@ -69,6 +71,10 @@ class Row:
     @cached_property
     def done(self) -> list[Run]:
         return sorted((run for run in self.runs if run.done), key=lambda run: run.identity.seed)
+
+    @cached_property
+    def zero_shot(self) -> bool:
+        return any(run.zero_shot for run in self.done)
 
     @cached_property
     def cells(self) -> dict[tuple[str, str], list[Run]]:
@@ -133,11 +139,11 @@ class Board:
 
     @cached_property
     def _trained_seeds(self) -> set[int]:
-        return {seed for row in self.rows if row.method not in names.ZERO_SHOT for seed in row.seeds}
+        return {seed for row in self.rows if not row.zero_shot for seed in row.seeds}
 
     def expected_seeds(self, row: Row) -> set[int]:
         """Zero-shot CLIP scores the same on every seed, so it needs no more than it has."""
-        return row.seeds if row.method in names.ZERO_SHOT else self._trained_seeds
+        return row.seeds if row.zero_shot else self._trained_seeds
 
 
 def cell_of(run: Run) -> tuple[str, str]:
@@ -145,8 +151,8 @@ def cell_of(run: Run) -> tuple[str, str]:
 
 
 def make_boards(runs: Iterable[Run], protocol: str | None = None) -> list[Board]:
-    if protocol is not None and protocol not in names.PROTOCOLS:
-        raise unknown("protocol", protocol, names.PROTOCOLS)
+    if protocol is not None and protocol not in papers.PROTOCOLS:
+        raise unknown("protocol", protocol, papers.PROTOCOLS)
     boards = []
     for setting, members in grouped(runs, _setting_of).items():
         if setting.protocol != "transfer":
@@ -158,7 +164,7 @@ def make_boards(runs: Iterable[Run], protocol: str | None = None) -> list[Board]
             targets["domaingen" if protocol == "domaingen" else "xdataset"] = []
         for name, evaluations in targets.items():
             boards.append(Board(setting._replace(protocol=name), _rows(sources + evaluations, setting.source)))
-    order = list(names.PROTOCOLS)
+    order = list(papers.PROTOCOLS)
     boards.sort(key=lambda board: (order.index(board.setting.protocol), board.setting))
     return [board for board in boards if protocol in (None, board.setting.protocol)]
 
@@ -182,7 +188,7 @@ def _setting_of(run: Run) -> Setting:
 
 
 def _transfer_protocol(run: Run) -> str:
-    return "domaingen" if run.identity.dataset in names.IMAGENET_VARIANTS else "xdataset"
+    return "domaingen" if run.identity.dataset in papers.IMAGENET_VARIANTS else "xdataset"
 
 
 def _rows(runs: list[Run], source: str) -> list[Row]:

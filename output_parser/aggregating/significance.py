@@ -8,12 +8,12 @@ import numpy as np
 from scipy import stats as tests
 
 from a3b2.errors import UserError, some
-from a3b2.output_parser import stats
-from a3b2.output_parser.boards import Board, Row
+from a3b2.output_parser.aggregating import stats
+from a3b2.output_parser.aggregating.boards import Board, Row
+from a3b2.output_parser.aggregating.results import row_keys
+from a3b2.output_parser.aggregating.table import Table, listing
 from a3b2.output_parser.names import AVERAGE
-from a3b2.output_parser.results import row_keys
-from a3b2.output_parser.run import Run
-from a3b2.output_parser.table import Table, listing
+from a3b2.output_parser.reading.run import Run
 from a3b2.records import read_predictions
 
 LEVEL = 0.05

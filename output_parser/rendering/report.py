@@ -11,13 +11,15 @@ import jinja2
 from matplotlib.figure import Figure
 
 from a3b2.files import write_atomically
-from a3b2.output_parser import figures, names
-from a3b2.output_parser.boards import against_shots
-from a3b2.output_parser.formats import write_tables
-from a3b2.output_parser.plotting import paper_style, save
-from a3b2.output_parser.results import results_table, shots_table
-from a3b2.output_parser.table import SCREEN_COLUMNS, Table, printable
-from a3b2.output_parser.views import compare_tables, load_boards, method_id, view_tables
+from a3b2.output_parser import names
+from a3b2.output_parser.aggregating.boards import against_shots
+from a3b2.output_parser.aggregating.results import results_table, shots_table
+from a3b2.output_parser.aggregating.table import SCREEN_COLUMNS, Table
+from a3b2.output_parser.aggregating.views import compare_tables, load_boards, method_id, view_tables
+from a3b2.output_parser.names import printable
+from a3b2.output_parser.rendering import figures
+from a3b2.output_parser.rendering.formats import write_tables
+from a3b2.output_parser.rendering.plotting import paper_style, save
 
 PAGE = "index.html"
 _SPREAD = "Bars show the std over seeds. Averages over only some of the data sets are left out."
@@ -98,7 +100,7 @@ def _slug(*parts: object) -> str:
 
 def _page(sections: list[Section], problems: list[str]) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("a3b2.output_parser", ""),
+        loader=jinja2.PackageLoader("a3b2.output_parser.rendering", ""),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,

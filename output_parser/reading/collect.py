@@ -10,8 +10,8 @@ import msgspec
 
 from a3b2 import records
 from a3b2.errors import UserError, some
-from a3b2.output_parser.dassl_logs import LOG_NAME, read_logged_run, with_transfer_sources
-from a3b2.output_parser.run import Run, without_tags
+from a3b2.output_parser.reading.dassl_logs import LOG_NAME, read_logged_run, with_transfer_sources
+from a3b2.output_parser.reading.run import Run, without_tags
 
 
 class Collection(NamedTuple):
@@ -112,6 +112,7 @@ def _finished_run(folder: Path, record: records.Record) -> Run:
         macro_f1=record.scores.macro_f1,
         calibration_error=record.scores.calibration_error,
         official_split=record.official_split,
+        zero_shot=not record.digests.checkpoint,
         footnotes=tuple(record.footnotes),
         digests=record.digests,
         cost=record.cost,

@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
-from a3b2.output_parser.boards import Board, Row, cell_of, grouped
-from a3b2.output_parser.results import row_keys
-from a3b2.output_parser.run import Run
-from a3b2.output_parser.table import Table, listing
+from a3b2.output_parser.aggregating.boards import Board, Row, cell_of, grouped
+from a3b2.output_parser.aggregating.results import row_keys
+from a3b2.output_parser.aggregating.table import Table, listing
+from a3b2.output_parser.reading.run import Run
 from a3b2.records import Cost, read_record
 
 CACHED = "Some frozen image features came from the cache, which shortens the times."

@@ -5,16 +5,17 @@ import re
 from functools import cache
 from importlib import resources
 
+from a3b2 import papers
 from a3b2.output_parser import names
-from a3b2.output_parser.boards import Board, Row, grouped
-from a3b2.output_parser.results import UNOFFICIAL, long_entry, shown_datasets
-from a3b2.output_parser.table import Table, listing
+from a3b2.output_parser.aggregating.boards import Board, Row, grouped
+from a3b2.output_parser.aggregating.results import UNOFFICIAL, long_entry, shown_datasets
+from a3b2.output_parser.aggregating.table import Table, listing
 
 AVERAGED = {
-    "base2new": names.BENCHMARKS.keys(),
-    "fewshot": names.BENCHMARKS.keys(),
-    "xdataset": names.BENCHMARKS.keys() - {"imagenet"},
-    "domaingen": names.IMAGENET_VARIANTS.keys(),
+    "base2new": papers.BENCHMARKS.keys(),
+    "fewshot": papers.BENCHMARKS.keys(),
+    "xdataset": papers.BENCHMARKS.keys() - {papers.DEFAULT_SOURCE},
+    "domaingen": papers.IMAGENET_VARIANTS.keys(),
 }
 NOTE = (
     "Accuracy in percent. Published figures were not measured here: a model transcribed them from the "
@@ -63,9 +64,9 @@ def _counterparts(board: Board, row: Row, dataset: str, metric: str) -> list[dic
         (dataset, metric) in row.stats
         and re.sub(r"\W|_", "", setting.backbone.lower()) == "vitb16"
         and not setting.scoring
-        and setting.source in ("", "imagenet")
+        and setting.source in ("", papers.DEFAULT_SOURCE)
         and (dataset != names.AVERAGE or row.stats[dataset, metric].datasets == AVERAGED[setting.protocol])
     )
-    shots = 0 if row.method in names.ZERO_SHOT else setting.shots
+    shots = 0 if row.zero_shot else setting.shots
     key = row.method, setting.protocol, str(shots), dataset or "average", metric
     return _published().get(key, []) if comparable else []

@@ -19,6 +19,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     macro_f1: float | None = None
     calibration_error: float | None = None
     official_split: bool = True
+    zero_shot: bool = False  # it scored CLIP without trained weights, so shots and seed do not matter
     footnotes: tuple[str, ...] = ()
     digests: Digests = msgspec.field(default_factory=lambda: NO_DIGESTS)
     cost: Cost | None = None  # None unless the run has a record

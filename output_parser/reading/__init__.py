@@ -1,0 +1,1 @@
+"""From folders to runs: a3b2's records, and the logs of Dassl."""

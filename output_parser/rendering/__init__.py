@@ -1,0 +1,1 @@
+"""From tables to text, Markdown, LaTeX, CSV, plots and a web page."""
