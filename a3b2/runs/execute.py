@@ -5,12 +5,10 @@ import io
 import sys
 import time
 import traceback
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, TextIO
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from a3b2 import records
 from a3b2.config import flatten
@@ -19,6 +17,7 @@ from a3b2.engine import ClipTrainer, TrainerX, hardware
 from a3b2.engine.checkpoint import MODEL_FILE, Origin, find_checkpoint, is_ours, read_header
 from a3b2.errors import UserError
 from a3b2.files import digest, write_atomically
+from a3b2.locks import locked
 from a3b2.records import Cost, Digests, Record, Start
 from a3b2.runs import state
 from a3b2.runs.environment import environment
@@ -54,7 +53,7 @@ def execute(run: Run, need_checkpoint: bool = False, echo: bool = False) -> tupl
 
     if record := finished():
         return record, False
-    with _locked(run):
+    with locked(run.folder / ".lease", f"working on {run.folder}"):
         if record := finished():
             return record, False
         start = state.claim(run)
@@ -145,21 +144,6 @@ def _work(run: Run, start: Start) -> Record | None:
     )
     records.write_record(run.folder, record, trainer.evaluator.predictions())
     return record
-
-
-@contextlib.contextmanager
-def _locked(run: Run) -> Iterator[None]:
-    run.folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(run.folder / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        print(f"Waiting for another process that is working on {run.folder}", file=sys.stderr)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 class _Tee(io.TextIOBase):
