@@ -25,8 +25,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def cache_dir() -> Path:
-    """Where everything that can be recomputed is kept."""
-    # A folder of our own even below a given one, because clearing the cache deletes it.
+    """Where everything that can be recomputed is kept. `a3b2.cache.ENTRIES` must list each file written there."""
     return Path(os.environ.get("A3B2_CACHE") or platformdirs.user_cache_dir()) / "a3b2"
 
 

@@ -6,8 +6,8 @@ from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
+from a3b2.cache import remembered, stamp
 from a3b2.data import Benchmark
-from a3b2.data.cache import remembered, stamp
 from a3b2.data.images import entries, is_image
 from a3b2.data.lists import read_pairs
 from a3b2.data.split import Row, Split

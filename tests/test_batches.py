@@ -23,7 +23,7 @@ def crops(items, backbone, epoch=0, batch=7, seed=1):
     cfg = resolve("coop", settings={"MODEL.BACKBONE.NAME": str(backbone), "DATALOADER.TRAIN_X.BATCH_SIZE": batch}).cfg
     cfg.SEED = seed
     loader = Loader(items, cfg, find_backbone(str(backbone)), CPU, is_train=True)
-    loader.batches.epoch = epoch
+    loader.epoch = epoch
     return {int(label): image for batch in loader for label, image in zip(batch["label"], batch["img"], strict=True)}
 
 

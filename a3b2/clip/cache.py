@@ -5,35 +5,28 @@ when it is damaged, locked, full or read-only, features are computed.
 """
 
 import contextlib
-import os
 import sqlite3
+import threading
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from a3b2.errors import UserError
+from a3b2.cache import limit
 from a3b2.files import cache_dir
 
 _SCHEMA = "CREATE TABLE IF NOT EXISTS features (key BLOB UNIQUE, checksum INTEGER, value BLOB)"
+_one_thread = threading.Lock()  # SQLite would make the others sleep and try again
 
 
 def cache_file() -> Path:
     return cache_dir() / "features.sqlite"
 
 
-def _limit() -> float:
-    gigabytes = os.environ.get("A3B2_CACHE_GB", "4")
-    try:
-        return float(gigabytes) * 1e9
-    except ValueError:
-        raise UserError(f"A3B2_CACHE_GB must be a number, not '{gigabytes}'.") from None
-
-
 @contextlib.contextmanager
 def _database() -> Iterator[sqlite3.Connection]:
     cache_file().parent.mkdir(parents=True, exist_ok=True)
     try:
-        with contextlib.closing(sqlite3.connect(cache_file(), timeout=1)) as database, database:
+        with _one_thread, contextlib.closing(sqlite3.connect(cache_file(), timeout=1)) as database, database:
             database.execute("PRAGMA synchronous = OFF")  # checksums catch what a crash tears
             database.execute(_SCHEMA)
             yield database
@@ -45,17 +38,17 @@ def _database() -> Iterator[sqlite3.Connection]:
 
 def fetch(keys: Sequence[bytes]) -> dict[bytes, bytes]:
     found = {}
-    if _limit():
+    if limit("features"):
         with contextlib.suppress(sqlite3.Error, OSError), _database() as database:
-            for key in keys:
-                for checksum, value in database.execute("SELECT checksum, value FROM features WHERE key = ?", (key,)):
-                    if isinstance(value, bytes) and checksum == zlib.crc32(key + value):
-                        found[key] = value
+            query = f"SELECT key, checksum, value FROM features WHERE key IN ({', '.join('?' * len(keys))})"
+            for key, checksum, value in database.execute(query, keys):
+                if key in keys and isinstance(value, bytes) and checksum == zlib.crc32(key + value):
+                    found[key] = value
     return found
 
 
 def store(entries: dict[bytes, bytes]) -> None:
-    if not (entries and _limit()):
+    if not (entries and limit("features")):
         return
     with contextlib.suppress(sqlite3.Error, OSError), _database() as database:
         rows = [(key, zlib.crc32(key + value), value) for key, value in entries.items()]
@@ -63,6 +56,6 @@ def store(entries: dict[bytes, bytes]) -> None:
         used = "SELECT (page_count - freelist_count) * page_size"
         used += " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
         oldest_tenth = "SELECT min(rowid) + (max(rowid) - min(rowid)) / 10 FROM features"
-        while database.execute(used).fetchone()[0] > _limit():
+        while database.execute(used).fetchone()[0] > limit("features"):
             if not database.execute(f"DELETE FROM features WHERE rowid <= ({oldest_tenth})").rowcount:
                 break

@@ -35,7 +35,9 @@ class CLIP:
 
     @torch.no_grad()
     def image_features(self, images: Tensor) -> Tensor:
-        """Features of the untouched CLIP, not normalised."""
+        """Features of the untouched CLIP, not normalised. A loader may have given them in place of the pixels."""
+        if images.ndim == 2:
+            return images
 
         def encode(batch: Tensor) -> Tensor:
             return self.image.encode(self.image.embed(batch))
@@ -65,7 +67,7 @@ class CLIP:
         content: Callable[[Input], bytes | memoryview],
         encode: Callable[[Input], Tensor],
     ) -> tuple[list[Tensor], int]:
-        context = f"{self._fingerprint} {torch.get_num_threads()}".encode()
+        context = self.fingerprint().encode()
         keys = [hashlib.sha256(context + hashlib.sha256(content(item)).digest()).digest() for item in inputs]
         found = cache.fetch(keys)
         computed = {
@@ -75,9 +77,14 @@ class CLIP:
         values = [bytearray(found.get(key) or computed[key]) for key in keys]
         return [torch.frombuffer(value, dtype=torch.float32).view(-1, self.embed_dim) for value in values], len(found)
 
+    def fingerprint(self) -> str:
+        """All that a feature depends on besides its input: on a CPU, down to the last bit."""
+        if self.device.type == "cuda":
+            return f"{self._fingerprint} {torch.cuda.get_device_name(self.device)}"
+        return f"{self._fingerprint} {self.device.type} {torch.get_num_threads()}"
+
     @functools.cached_property
     def _fingerprint(self) -> str:
-        """All that a feature depends on besides its input, down to the last bit."""
         code = [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
         machine = (torch.__version__, torch.backends.cpu.get_cpu_capability(), platform.machine())
         towers = (self.backbone.image, self.backbone.text, self.backbone.quick_gelu, self.dtype)

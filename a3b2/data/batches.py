@@ -1,63 +1,36 @@
 """Batches of images. Order and augmentation depend on the seed, the epoch and the image's name alone."""
 
+import contextlib
+import math
 import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset, default_collate
 from yacs.config import CfgNode
 
-from a3b2.clip import Backbone
-from a3b2.data import Datum, read_image
-from a3b2.data.transforms import build_transform
-from a3b2.errors import UserError
+from a3b2.cache import gigabytes, limit
+from a3b2.clip import CLIP, Backbone
+from a3b2.data import Datum
+from a3b2.data.feeds import FeatureFeed, PixelFeed
+from a3b2.data.pixel_cache import PixelCache
+from a3b2.data.pixels import Block, Pixels
+from a3b2.data.prefetch import Prefetcher
+from a3b2.data.transforms import Transform
 from a3b2.files import digest
-from a3b2.seeds import keyed_seed
 
-_MAX_WORKERS = 8
-
-
-class _Images(Dataset):
-    """Indexed by a whole batch: the epoch and the items' positions."""
-
-    def __init__(self, items: Sequence[Datum], transform: Callable[[Any], torch.Tensor], seed: int) -> None:
-        self.items, self.transform, self.seed = items, transform, seed
-
-    def __getitem__(self, batch: tuple[int, Sequence[int]]) -> dict[str, Any] | UserError:
-        epoch, indices = batch
-        samples = []
-        with torch.random.fork_rng(devices=[]):
-            for index in indices:
-                item = self.items[index]
-                torch.default_generator.manual_seed(keyed_seed("augmentation", self.seed, epoch, item.key))
-                try:
-                    image = self.transform(read_image(item))
-                except UserError as error:
-                    return error  # raised in a worker, it would come back wrapped in a traceback
-                samples.append({"img": image, "label": item.label, "impath": str(item.impath), "index": index})
-        return default_collate(samples)
-
-
-class _Batches:
-    def __init__(self, items: Sequence[Datum], size: int, seed: int, shuffle: bool) -> None:
-        self.items, self.size, self.seed, self.shuffle = items, size, seed, shuffle
-        self.epoch = 0
-
-    def __len__(self) -> int:
-        whole, rest = divmod(len(self.items), self.size)
-        # As in Dassl, training drops the last, short batch unless it is the only one.
-        return whole + (rest > 0 and not (self.shuffle and whole))
-
-    def __iter__(self) -> Iterator[tuple[int, Sequence[int]]]:
-        order = list(range(len(self.items)))
-        if self.shuffle:
-            order.sort(key=lambda index: digest(("order", self.seed, self.epoch, self.items[index].key)))
-        return ((self.epoch, order[batch * self.size : (batch + 1) * self.size]) for batch in range(len(self)))
+BLOCK_SIZE = 32  # whatever the batch size, so that all methods find the same blocks in the disk cache
+_MAX_WORKERS = 16
 
 
 class Loader:
+    """Gives Dassl's batches: "img", normalised and on the device, and "label", "impath" and "index".
+
+    With `on_disk`, test images are kept in the disk cache for later runs.
+    """
+
     def __init__(
         self,
         items: Sequence[Datum],
@@ -65,32 +38,79 @@ class Loader:
         backbone: Backbone,
         device: torch.device,
         is_train: bool = False,
+        on_disk: bool = False,
     ) -> None:
-        size = (cfg.DATALOADER.TRAIN_X if is_train else cfg.DATALOADER.TEST).BATCH_SIZE
-        self.batches = _Batches(items, size, cfg.SEED, shuffle=is_train)
-        self.dataset = items
-        workers = cfg.DATALOADER.NUM_WORKERS
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        forks = sys.platform == "linux"  # elsewhere a worker imports the user's script again
-        if workers < 0:  # on a CPU, workers would only take cores from the towers
-            workers = _MAX_WORKERS if forks and device.type != "cpu" else 0
-        self.workers = workers = min(workers, cores, len(self.batches))
-        self._loader = DataLoader(
-            _Images(items, build_transform(cfg.INPUT, backbone, is_train), cfg.SEED),
-            sampler=self.batches,
-            batch_size=None,
-            num_workers=workers,
-            multiprocessing_context="fork" if forks and workers else None,
-            persistent_workers=is_train and workers > 0,
-            pin_memory=device.type == "cuda",
-            generator=torch.Generator(),  # keeps the loader from drawing on the global stream
-        )
+        self.dataset, self.epoch = items, 0
+        self.batch_size = (cfg.DATALOADER.TRAIN_X if is_train else cfg.DATALOADER.TEST).BATCH_SIZE
+        self.workers = _count_workers(cfg.DATALOADER.NUM_WORKERS, device)
+        self._device, self._seed, self._is_train = device, cfg.SEED, is_train
+        self._epochs = cfg.OPTIM.MAX_EPOCH if is_train else 1
+        self._plans: dict[int, list[Block]] = {}
+
+        # A CPU spends far longer in the towers than in decoding, and needs its memory for them.
+        memory = gigabytes("A3B2_MEMORY_GB", 2 if device.type == "cpu" else 4) if self._epochs > 1 else 0
+        disk = PixelCache() if on_disk and limit("pixels") else None
+        self._pixels = Pixels(items, Transform(cfg.INPUT, backbone, is_train), cfg.SEED, memory, disk)
+        self._images = PixelFeed(self._pixels, cfg.INPUT.PIXEL_MEAN, cfg.INPUT.PIXEL_STD, device)
+        self._feed: Any = self._images
+        self._prefetcher = Prefetcher(self.workers, depth=2 * max(self.workers, self.batch_size // BLOCK_SIZE + 1))
 
     def __len__(self) -> int:
-        return len(self.batches)
+        return math.ceil(self._count() / self.batch_size)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for batch in self._loader:
-            if isinstance(batch, UserError):
-                raise batch
-            yield batch
+        feed, blocks = self._feed, self._blocks(self.epoch)
+        self._plans = {epoch: plan for epoch, plan in self._plans.items() if epoch >= self.epoch}
+        later = chain.from_iterable(map(self._blocks, range(self.epoch + 1, self._epochs)))
+        rows = feed.rows(self._prefetcher.results(feed.load, blocks, later))
+
+        order = [index for block in blocks for index in block.indices]
+        labels = torch.tensor([self.dataset[index].label for index in order], device="cpu")
+        labels, indices = labels.pin_memory() if self._device.type == "cuda" else labels, torch.tensor(order)
+        start = 0
+        while batch := list(islice(rows, self.batch_size)):
+            part = slice(start, start := start + len(batch))
+            paths = [str(self.dataset[index].impath) for index in order[part]]
+            yield {"img": feed.stack(batch), "label": labels[part], "impath": paths, "index": indices[part]}
+
+    def serve_features(self, clip: CLIP) -> None:
+        """From now on, "img" holds the frozen CLIP's features."""
+        self.close()
+        self._feed = FeatureFeed(self._images, clip, self._prefetcher)
+
+    @contextlib.contextmanager
+    def filling_cache(self) -> Iterator[None]:
+        """Meanwhile, a few of the workers put the images in the disk cache: a GPU scores faster than they decode."""
+        pool = ThreadPoolExecutor(max(self.workers // 4, 1), "a3b2-cache")
+        try:
+            for block in self._blocks(0) if self.workers else ():
+                pool.submit(self._pixels.put_on_disk, block)  # an error comes again when the image is needed
+            yield
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def close(self) -> None:
+        """Frees the threads and the decoded images. The loader stays usable."""
+        self._prefetcher.close()
+        self._pixels.forget()
+
+    def _count(self) -> int:
+        """As in Dassl, training drops the last, short batch unless it is the only one."""
+        count = len(self.dataset)
+        return count - count % self.batch_size if self._is_train and count > self.batch_size else count
+
+    def _blocks(self, epoch: int) -> list[Block]:
+        if epoch not in self._plans:
+            order = list(range(len(self.dataset)))
+            if self._is_train:
+                order.sort(key=lambda index: digest(("order", self._seed, epoch, self.dataset[index].key)))
+            del order[self._count() :]
+            starts = range(0, len(order), BLOCK_SIZE)
+            self._plans[epoch] = [Block(epoch, tuple(order[start : start + BLOCK_SIZE])) for start in starts]
+        return self._plans[epoch]
+
+
+def _count_workers(setting: int, device: torch.device) -> int:
+    if setting < 0:  # on a CPU, workers would only take cores from the towers
+        setting = 0 if device.type == "cpu" else _MAX_WORKERS
+    return min(setting, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)

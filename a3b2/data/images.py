@@ -1,7 +1,6 @@
 """Finding image files and decoding them."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -70,11 +69,9 @@ def _formats() -> list[str]:
 def read_image(item: Datum) -> Image.Image:
     """In RGB. A benchmark's image gets CoOp's plain conversion, since published numbers rest on it."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with Image.open(item.impath, formats=_formats()) as image:
-                _check_size(*image.size)
-                return _as_displayed(image) if item.own else image.convert("RGB")
+        with Image.open(item.impath, formats=_formats()) as image:
+            _check_size(*image.size)
+            return _as_displayed(image) if item.own else image.convert("RGB")
     except Image.DecompressionBombError:
         reason = f"it has more than {limits.MAX_PIXELS:,} pixels, which is the limit"
     except MemoryError:

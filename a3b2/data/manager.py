@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from yacs.config import CfgNode
 
-from a3b2.clip import Backbone
+from a3b2.clip import CLIP, Backbone
 from a3b2.data import LoadedDataset, find_dataset, load_dataset
 from a3b2.data.batches import Loader
 from a3b2.task import Task
@@ -38,8 +38,10 @@ class DataManager:
         self.num_classes = len(task.classnames)
         self.lab2cname = dict(enumerate(task.classnames))
         self.train = Loader(self.dataset.train_x, cfg, backbone, device, is_train=True)
-        self.test = Loader(self.dataset.scored, cfg, backbone, device)
-        self.val = self.test if cfg.TEST.SPLIT == "val" else Loader(self.dataset.val, cfg, backbone, device)
+        self.test = Loader(self.dataset.scored, cfg, backbone, device, on_disk=True)
+        self.val = self.test
+        if cfg.TEST.SPLIT != "val":
+            self.val = Loader(self.dataset.val, cfg, backbone, device, on_disk=True)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, backbone: Backbone, device: torch.device) -> "DataManager":
@@ -47,7 +49,12 @@ class DataManager:
         return cls(cfg, backbone, device, task_of(cfg, dataset.classnames), dataset)
 
     def set_epoch(self, epoch: int) -> None:
-        self.train.batches.epoch = epoch
+        self.train.epoch = epoch
+
+    def serve_features(self, clip: CLIP) -> None:
+        """From now on, batches hold the frozen CLIP's features in place of pixels."""
+        for loader in (self.train, self.val, self.test):
+            loader.serve_features(clip)
 
 
 class _ClassesOnly:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from a3b2.cache import remembered, stamp
 from a3b2.data import limits
 from a3b2.data.base import Datum
-from a3b2.data.cache import remembered, stamp
 from a3b2.data.images import check_files, entries, is_file, is_image, walk
 from a3b2.data.lists import PART_NAMES, Entry, read_list
 from a3b2.data.split import PARTS, Contents, Row, Split, make_split, read_split_file, under

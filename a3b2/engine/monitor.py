@@ -4,22 +4,36 @@ import datetime
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from torch.utils.tensorboard import SummaryWriter
+import torch
 from tqdm import tqdm
 
 from a3b2.errors import UserError
 
 
+def read_numbers(values: Sequence[Any]) -> list[float]:
+    """Reads numbers and one-element tensors. Tensors of one kind come in one copy, as each copy waits for a GPU."""
+    numbers = list(values)
+    kinds: defaultdict[object, list[int]] = defaultdict(list)
+    for index, value in enumerate(values):
+        if isinstance(value, torch.Tensor):
+            kinds[value.device, value.dtype, value.shape].append(index)
+    for indices in kinds.values():
+        together = torch.stack([values[index] for index in indices]).view(len(indices))
+        for index, number in zip(indices, together.tolist(), strict=True):
+            numbers[index] = number
+    return [float(number) for number in numbers]
+
+
 class Monitor:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._writer: SummaryWriter | None = None
+        self._writer: Any = None
         self._unread: list[Mapping[str, Any]] = []
         self._epoch: defaultdict[str, list[float]] = defaultdict(list)
 
@@ -41,36 +55,43 @@ class Monitor:
         self._bar.update()
 
     def report(self, epoch: int, batch: int, rate: float) -> None:
-        for figures in self._unread:
-            for name, value in figures.items():
-                self._epoch[name].append(float(value))
-                if not math.isfinite(self._epoch[name][-1]):
-                    raise UserError(
-                        f"'{name}' is not finite in epoch {epoch + 1}. Lower OPTIM.LR, or try PRECISION fp32."
-                    )
+        names = [name for figures in self._unread for name in figures]
+        numbers = read_numbers([value for figures in self._unread for value in figures.values()])
+        for name, number in zip(names, numbers, strict=True):
+            if not math.isfinite(number):
+                raise UserError(f"'{name}' is not finite in epoch {epoch + 1}. Lower OPTIM.LR, or try PRECISION fp32.")
+            self._epoch[name].append(number)
         self._unread.clear()
         step = epoch * self._batches + batch
         seconds = (time.perf_counter() - self._started) / self._steps
         left = datetime.timedelta(seconds=round(seconds * (self._epochs * self._batches - step)))
-        values = " ".join(f"{name} {seen[-1]:.4f} ({fmean(seen):.4f})" for name, seen in self._epoch.items())
+        means = self._means()
+        values = " ".join(f"{name} {seen[-1]:.4f} ({means[name]:.4f})" for name, seen in self._epoch.items())
         with tqdm.external_write_mode():
             print(
                 f"epoch [{epoch + 1}/{self._epochs}] batch [{batch}/{self._batches}] "
                 f"time {seconds:.3f} {values} lr {rate:.4e} eta {left}"
             )
-        for name, seen in self._epoch.items():
-            self.scalar(f"train/{name}", fmean(seen), step)
-        self.scalar("train/lr", rate, step)
+        self.scalars({f"train/{name}": value for name, value in {**means, "lr": rate}.items()}, step)
 
     def end_epoch(self) -> dict[str, float]:
-        means = {name: fmean(seen) for name, seen in self._epoch.items()}
+        means = self._means()
         self._epoch.clear()
         return means
 
-    def scalar(self, tag: str, value: float, step: int | None) -> None:
-        self._writer = self._writer or SummaryWriter(self._folder / "tensorboard")
-        self._writer.add_scalar(tag, value, step)
+    def scalars(self, values: Mapping[str, float], step: int | None) -> None:
+        """As one event, because TensorBoard opens its file anew for each."""
+        from tensorboard.compat.proto.summary_pb2 import Summary
+        from torch.utils.tensorboard import FileWriter
+
+        self._writer = self._writer or FileWriter(self._folder / "tensorboard")
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])
+        self._writer.add_summary(summary, step)
 
     def close(self) -> None:
         if self._writer:
             self._writer.close()
+            self._writer = None
+
+    def _means(self) -> dict[str, float]:
+        return {name: fmean(seen) for name, seen in self._epoch.items()}

@@ -1,5 +1,6 @@
 """The training loop, with the interface of Dassl's `TrainerX`."""
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Iterable
@@ -12,7 +13,7 @@ from torch import Tensor
 from tqdm import tqdm
 from yacs.config import CfgNode
 
-from a3b2.clip import Backbone, find_backbone
+from a3b2.clip import CLIP, Backbone, find_backbone
 from a3b2.config import flatten
 from a3b2.data.manager import DataManager
 from a3b2.engine import checkpoint
@@ -21,13 +22,15 @@ from a3b2.engine.checkpoint import MODEL_FILE, RESUME_FILE, Header, History, Ori
 from a3b2.engine.dassl_checkpoint import read_dassl_checkpoint
 from a3b2.engine.evaluator import Evaluator
 from a3b2.engine.hardware import pick_device
-from a3b2.engine.monitor import Monitor
+from a3b2.engine.monitor import Monitor, read_numbers
 from a3b2.errors import UserError
 from a3b2.records import DamagedFile
 from a3b2.registry import Registry
 from a3b2.seeds import seed_everything
 
 Batch = dict[str, Any]
+
+_SAVE_SECONDS = 10  # between resume files off the CPU, where an epoch can take less time than writing one
 
 
 class TrainerX(TrainerBase):
@@ -37,7 +40,11 @@ class TrainerX(TrainerBase):
     footnotes: ClassVar[tuple[str, ...]] = ()
     trains: ClassVar[bool] = True
     resumable: ClassVar[bool] = True
+    # Says that images go only to `clip.image_features`, so that cached features can stand in for them.
+    # It is not inherited, because a subclass may read the pixels.
+    frozen_images: ClassVar[bool] = False
 
+    clip: CLIP
     model: Any
 
     def __init__(self, cfg: CfgNode, dm: DataManager | None = None) -> None:
@@ -57,6 +64,8 @@ class TrainerX(TrainerBase):
         self.evaluator = Evaluator(list(self.dm.task.classnames), cfg.TEST.PER_CLASS_RESULT)
         seed_everything(cfg.SEED)
         super().__init__()
+        if vars(type(self)).get("frozen_images"):
+            self.dm.serve_features(self.clip)
 
     @classmethod
     def node_name(cls) -> str:
@@ -81,10 +90,11 @@ class TrainerX(TrainerBase):
         raise NotImplementedError
 
     def write_scalar(self, tag: str, scalar_value: float, global_step: int | None = None) -> None:
-        self.monitor.scalar(tag, scalar_value, global_step)
+        self.monitor.scalars({tag: float(scalar_value)}, global_step)
 
     def parse_batch_train(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return batch["img"].to(self.device, non_blocking=True), batch["label"].to(self.device, non_blocking=True)
+        cuda = self.device.type == "cuda"  # on MPS, a copy that does not block can read freed memory
+        return batch["img"].to(self.device, non_blocking=cuda), batch["label"].to(self.device, non_blocking=cuda)
 
     parse_batch_test = parse_batch_train
 
@@ -94,7 +104,12 @@ class TrainerX(TrainerBase):
     def train(self) -> None:
         """Trains what is left to train, saves the model and tests it."""
         self.before_train()
-        with self.monitor.training(self.history.epochs, self.max_epoch, self.num_batches):
+        self._saved_at = time.monotonic()
+        with (
+            self.monitor.training(self.history.epochs, self.max_epoch, self.num_batches),
+            contextlib.closing(self.dm.train),
+            contextlib.nullcontext() if self.cfg.TEST.NO_TEST else self.dm.test.filling_cache(),
+        ):
             for self.epoch in range(self.history.epochs, self.max_epoch):  # noqa: B020
                 started = time.perf_counter()
                 seed_everything(self.cfg.SEED, self.epoch)
@@ -211,10 +226,14 @@ class TrainerX(TrainerBase):
 
     def _save_epoch(self) -> None:
         epochs, every = self.history.epochs, self.cfg.TRAIN.CHECKPOINT_FREQ
+        numbered = every > 0 and epochs % every == 0
+        due = self.device.type == "cpu" or time.monotonic() - self._saved_at >= _SAVE_SECONDS
+        if not (numbered or due or epochs == self.max_epoch):
+            return
         tensors = {name: tensor.detach() for name, tensor in self.trainable().items()}
-        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        if not all(read_numbers([tensor.isfinite().all() for tensor in tensors.values()])):
             raise UserError(f"The parameters are not finite after epoch {epochs}. Lower OPTIM.LR.")
-        if every > 0 and epochs % every == 0:
+        if numbered:
             self.save_model(self.output_dir / f"model-{epochs}.safetensors")
         if self.resumable and epochs < self.max_epoch:
             state = {
@@ -224,6 +243,7 @@ class TrainerX(TrainerBase):
                 "stateful": self._optimizer_states(),
             }
             checkpoint.write_resume(self.output_dir / RESUME_FILE, state)
+        self._saved_at = time.monotonic()
 
 
 TRAINER_REGISTRY: Registry[TrainerX] = Registry("trainer")

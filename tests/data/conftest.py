@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from a3b2.data import cache
+from a3b2 import cache
 
 
 @pytest.fixture

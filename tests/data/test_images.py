@@ -52,6 +52,7 @@ def test_only_own_images_are_turned_upright(tmp_path):
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "cannot identify"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_a_bad_image_is_named(tmp_path, contents, reason):
     (tmp_path / "bad.jpg").write_bytes(contents)
     with pytest.raises(UserError, match=f"bad.jpg: .*({reason})"):
