@@ -1,5 +1,6 @@
 """The cache folder: what we keep there, how much of it, and results that last until a user's files change."""
 
+import functools
 import hashlib
 import os
 import time
@@ -12,7 +13,7 @@ from typing import TypeVar
 import msgspec
 
 from a3b2.errors import UserError
-from a3b2.files import cache_dir, digest, write_atomically
+from a3b2.files import cache_dir, digest, hash_file, write_atomically
 
 Value = TypeVar("Value")
 
@@ -90,3 +91,13 @@ def remembered(name: str, current_stamp: str, compute: Callable[[], Value]) -> V
         payload = msgspec.json.encode(value)
         write_atomically(path, seal(payload) + b"\n" + payload)
     return value
+
+
+def lasting_digest(path: Path) -> str:
+    """The SHA-256 of a large file. No process computes it again until the file changes."""
+    return _digest_at(path.absolute(), stamp([path.absolute()]))
+
+
+@functools.cache
+def _digest_at(path: Path, current_stamp: str) -> str:
+    return remembered(f"digest of {path}", current_stamp, lambda: hash_file(path))

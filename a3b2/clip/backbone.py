@@ -3,14 +3,12 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-import huggingface_hub
-import open_clip
-from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
-
+from a3b2.cache import lasting_digest
+from a3b2.clip.open_clip_parts import open_clip_module, shipped_config
 from a3b2.errors import UserError, unknown
-from a3b2.files import file_digest
 
 CONFIG_FILE = "open_clip_config.json"
 WEIGHTS_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
@@ -20,6 +18,11 @@ OPENAI_NAMES = {
     "ViT-B/32": "ViT-B-32",
     "ViT-L/14": "ViT-L-14",
     "ViT-L/14@336px": "ViT-L-14-336",
+}
+# What an open_clip config means when it leaves an option out.
+DEFAULTS = {
+    "vision_cfg": {"layers": 12, "width": 768, "head_width": 64, "patch_size": 16, "image_size": 224},
+    "text_cfg": {"layers": 12, "width": 512, "heads": 8, "context_length": 77, "vocab_size": 49408},
 }
 # Any other architecture option changes what a tower computes, unless it is at open_clip's default.
 _KNOWN_OPTIONS = {
@@ -56,7 +59,7 @@ class Backbone:
         return self.local_file or _hub_file(self.repository, WEIGHTS_FILES)
 
     def weights_digest(self) -> str:
-        return file_digest(self.weights_file())
+        return lasting_digest(self.weights_file())
 
     def require_blocks(self, option: str, *numbers: int) -> None:
         """Refuses an option that names a block which one of the towers lacks."""
@@ -93,7 +96,8 @@ def find_backbone(name: str, weights: str = "") -> Backbone:
         raise UserError(f"The weights file {local_file} does not exist.")
 
     _refuse_other_architectures(name, model)
-    image, text = open_clip.CLIPVisionCfg(**model["vision_cfg"]), open_clip.CLIPTextCfg(**model["text_cfg"])
+    image, text = (SimpleNamespace(**defaults | model[tower]) for tower, defaults in DEFAULTS.items())
+    constants = open_clip_module("constants")
     return Backbone(
         name=name,
         image=TowerShape(image.width, image.layers, image.width // image.head_width),
@@ -103,8 +107,8 @@ def find_backbone(name: str, weights: str = "") -> Backbone:
         patch_size=image.patch_size,
         context_length=text.context_length,
         quick_gelu=model.get("quick_gelu", False) or preprocess.get("quick_gelu", False),
-        mean=tuple(preprocess.get("mean") or open_clip.OPENAI_DATASET_MEAN),
-        std=tuple(preprocess.get("std") or open_clip.OPENAI_DATASET_STD),
+        mean=tuple(preprocess.get("mean") or constants.OPENAI_DATASET_MEAN),
+        std=tuple(preprocess.get("std") or constants.OPENAI_DATASET_STD),
         interpolation=preprocess.get("interpolation") or "bicubic",
         squash=preprocess.get("resize_mode") == "squash",
         repository=repository,
@@ -121,13 +125,18 @@ def _published(name: str, needs_weights: bool) -> tuple[dict[str, Any], dict[str
             f"{name} is a bare weights file, which does not say its architecture. "
             f"Give both: --backbone ViT-B/16 --weights {name}"
         )
-    if architecture not in open_clip.list_models():
-        raise unknown("backbone", name, [*OPENAI_NAMES, *open_clip.list_models()])
-    model = open_clip.get_model_config(architecture)
+    model = shipped_config(architecture)
+    if model is None:
+        import open_clip
+
+        if architecture not in open_clip.list_models():
+            raise unknown("backbone", name, [*OPENAI_NAMES, *open_clip.list_models()])
+        model = open_clip.get_model_config(architecture)  # one that the user's program added
     _refuse_other_architectures(name, model)
-    published = open_clip.get_pretrained_cfg(architecture, tag)
+    pretrained = open_clip_module("pretrained")
+    published = pretrained.get_pretrained_cfg(architecture, tag)
     if (tag or needs_weights) and not published.get("hf_hub"):
-        tags = open_clip.list_pretrained_tags_by_model(architecture)
+        tags = pretrained.list_pretrained_tags_by_model(architecture)
         raise unknown("backbone", name, [f"{architecture}:{tag}" for tag in tags])
     return model, published
 
@@ -141,22 +150,34 @@ def _read_config(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _refuse_other_architectures(name: str, model: dict[str, Any]) -> None:
+    if not model.keys() >= DEFAULTS.keys():
+        raise UserError(f"{name} is not a plain CLIP vision transformer: it lacks an image tower or a text tower.")
     if not isinstance(model["vision_cfg"].get("layers", 0), int):
         raise UserError(f"{name} has a ResNet image tower. The methods here need a vision transformer.")
-    defaults = {"vision_cfg": open_clip.CLIPVisionCfg(), "text_cfg": open_clip.CLIPTextCfg()}
     options = [
         key
         for tower, known in _KNOWN_OPTIONS.items()
         for key, value in model[tower].items()
-        if key not in known and value != getattr(defaults[tower], key, None)
+        if key not in known and value != _default(tower, key)
     ]
     options += model.keys() - {"embed_dim", "quick_gelu", *_KNOWN_OPTIONS}
     if options:
         raise UserError(f"{name} is not a plain CLIP vision transformer: it sets {', '.join(options)}.")
 
 
+def _default(tower: str, option: str) -> object:
+    if option in DEFAULTS[tower]:
+        return DEFAULTS[tower][option]
+    import open_clip
+
+    return getattr(open_clip.CLIPVisionCfg() if tower == "vision_cfg" else open_clip.CLIPTextCfg(), option, None)
+
+
 def _hub_file(repository: str, names: tuple[str, ...]) -> Path:
     """The first of `names` that the repository has. A cached file is used without asking the network."""
+    import huggingface_hub
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
     for name in names:
         cached = huggingface_hub.try_to_load_from_cache(repository, name)
         if isinstance(cached, str):

@@ -2,17 +2,17 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
-from open_clip.tokenizer import SimpleTokenizer
-
+from a3b2.clip.open_clip_parts import open_clip_module
 from a3b2.errors import UserError
 
 START, END = 49406, 49407
 
 
 @functools.cache
-def _tokenizer() -> SimpleTokenizer:
-    return SimpleTokenizer()
+def _tokenizer() -> Any:
+    return open_clip_module("tokenizer").SimpleTokenizer()
 
 
 def tokenize(text: str) -> list[int]:
