@@ -16,6 +16,7 @@ from tabulate import tabulate
 from torchvision import transforms
 from yacs.config import CfgNode
 
+import a3b2.cli  # noqa: F401  (it turns on huge pages, here for both sides)
 from a3b2.clip import Backbone, find_backbone
 from a3b2.config import get_cfg_default
 from a3b2.data import Datum, find_images, load_dataset

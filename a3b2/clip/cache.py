@@ -1,12 +1,13 @@
 """Frozen features on disk, by a digest of everything that went into them.
 
-A key covers the input's own bytes, so an entry cannot go stale. The cache only ever saves time:
+A key covers the bytes of the input or of its file, so an entry cannot go stale. The cache only ever saves time:
 when it is damaged, locked, full or read-only, features are computed.
 """
 
 import contextlib
 import sqlite3
 import threading
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ from a3b2.files import cache_dir
 
 _SCHEMA = "CREATE TABLE IF NOT EXISTS features (key BLOB UNIQUE, checksum INTEGER, value BLOB)"
 _one_thread = threading.Lock()  # SQLite would make the others sleep and try again
+_PAUSE_SECONDS = 30  # after it was locked or full: a GPU computes features sooner than we could wait for them
+_paused_until: dict[Path, float] = {}
 
 
 def cache_file() -> Path:
@@ -25,15 +28,20 @@ def cache_file() -> Path:
 @contextlib.contextmanager
 def _database() -> Iterator[sqlite3.Connection]:
     cache_file().parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with _one_thread, contextlib.closing(sqlite3.connect(cache_file(), timeout=1)) as database, database:
-            database.execute("PRAGMA synchronous = OFF")  # checksums catch what a crash tears
-            database.execute(_SCHEMA)
-            yield database
-    except sqlite3.DatabaseError as error:
-        if not isinstance(error, sqlite3.OperationalError):  # corrupt, not merely busy or full
+    with _one_thread:
+        if time.monotonic() < _paused_until.get(cache_file(), 0):
+            raise sqlite3.OperationalError("paused")
+        try:
+            with contextlib.closing(sqlite3.connect(cache_file(), timeout=1)) as database, database:
+                database.execute("PRAGMA synchronous = OFF")  # checksums catch what a crash tears
+                database.execute(_SCHEMA)
+                yield database
+        except sqlite3.OperationalError:
+            _paused_until[cache_file()] = time.monotonic() + _PAUSE_SECONDS
+            raise
+        except sqlite3.DatabaseError:  # corrupt
             cache_file().unlink(missing_ok=True)
-        raise
+            raise
 
 
 def fetch(keys: Sequence[bytes]) -> dict[bytes, bytes]:

@@ -1,6 +1,7 @@
 """Batches of images. Order and augmentation depend on the seed, the epoch and the image's name alone."""
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -52,7 +53,7 @@ class Loader:
         disk = PixelCache() if on_disk and limit("pixels") else None
         self._pixels = Pixels(items, Transform(cfg.INPUT, backbone, is_train), cfg.SEED, memory, disk)
         self._images = PixelFeed(self._pixels, cfg.INPUT.PIXEL_MEAN, cfg.INPUT.PIXEL_STD, device)
-        self._feed: Any = self._images
+        self._clip: CLIP | None = None
         self._prefetcher = Prefetcher(self.workers, depth=2 * max(self.workers, self.batch_size // BLOCK_SIZE + 1))
 
     def __len__(self) -> int:
@@ -74,9 +75,8 @@ class Loader:
             yield {"img": feed.stack(batch), "label": labels[part], "impath": paths, "index": indices[part]}
 
     def serve_features(self, clip: CLIP) -> None:
-        """From now on, "img" holds the frozen CLIP's features."""
-        self.close()
-        self._feed = FeatureFeed(self._images, clip, self._prefetcher)
+        """Makes "img" hold the frozen CLIP's features. Call it before the first batch."""
+        self._clip = clip
 
     @contextlib.contextmanager
     def filling_cache(self) -> Iterator[None]:
@@ -93,6 +93,10 @@ class Loader:
         """Frees the threads and the decoded images. The loader stays usable."""
         self._prefetcher.close()
         self._pixels.forget()
+
+    @functools.cached_property
+    def _feed(self) -> Any:
+        return FeatureFeed(self._images, self._clip, self._prefetcher) if self._clip else self._images
 
     def _count(self) -> int:
         """As in Dassl, training drops the last, short batch unless it is the only one."""

@@ -52,7 +52,7 @@ class DataManager:
         self.train.epoch = epoch
 
     def serve_features(self, clip: CLIP) -> None:
-        """From now on, batches hold the frozen CLIP's features in place of pixels."""
+        """Makes batches hold the frozen CLIP's features in place of pixels."""
         for loader in (self.train, self.val, self.test):
             loader.serve_features(clip)
 

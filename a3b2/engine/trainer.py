@@ -30,7 +30,10 @@ from a3b2.seeds import seed_everything
 
 Batch = dict[str, Any]
 
-_SAVE_SECONDS = 10  # between resume files off the CPU, where an epoch can take less time than writing one
+
+def resume_interval(device: torch.device) -> float:
+    """The fewest seconds between resume files. On a GPU, an epoch can take less time than writing one."""
+    return 0 if device.type == "cpu" else 10
 
 
 class TrainerX(TrainerBase):
@@ -113,6 +116,7 @@ class TrainerX(TrainerBase):
             for self.epoch in range(self.history.epochs, self.max_epoch):  # noqa: B020
                 started = time.perf_counter()
                 seed_everything(self.cfg.SEED, self.epoch)
+                self.dm.set_epoch(self.epoch)
                 self.before_epoch()
                 self.run_epoch()
                 self.after_epoch()
@@ -144,7 +148,6 @@ class TrainerX(TrainerBase):
 
     def run_epoch(self) -> None:
         self.set_model_mode("train")
-        self.dm.set_epoch(self.epoch)
         rate = self.get_current_lr()
         for self.batch_idx, batch in enumerate(self.train_loader_x):  # noqa: B020
             self.monitor.step(self.forward_backward(batch))
@@ -227,7 +230,7 @@ class TrainerX(TrainerBase):
     def _save_epoch(self) -> None:
         epochs, every = self.history.epochs, self.cfg.TRAIN.CHECKPOINT_FREQ
         numbered = every > 0 and epochs % every == 0
-        due = self.device.type == "cpu" or time.monotonic() - self._saved_at >= _SAVE_SECONDS
+        due = self.resumable and time.monotonic() - self._saved_at >= resume_interval(self.device)
         if not (numbered or due or epochs == self.max_epoch):
             return
         tensors = {name: tensor.detach() for name, tensor in self.trainable().items()}
@@ -235,7 +238,7 @@ class TrainerX(TrainerBase):
             raise UserError(f"The parameters are not finite after epoch {epochs}. Lower OPTIM.LR.")
         if numbered:
             self.save_model(self.output_dir / f"model-{epochs}.safetensors")
-        if self.resumable and epochs < self.max_epoch:
+        if due and epochs < self.max_epoch:
             state = {
                 "tensors": tensors,
                 "history": msgspec.to_builtins(self.history),
@@ -243,7 +246,7 @@ class TrainerX(TrainerBase):
                 "stateful": self._optimizer_states(),
             }
             checkpoint.write_resume(self.output_dir / RESUME_FILE, state)
-        self._saved_at = time.monotonic()
+            self._saved_at = time.monotonic()
 
 
 TRAINER_REGISTRY: Registry[TrainerX] = Registry("trainer")
