@@ -26,6 +26,7 @@ def run(
     weights: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     config_file: str | Path | None = None,
+    name: str | None = None,
     plugins: str | Path | Sequence[str | Path] = (),
     root: str | Path | None = None,
     output: str | Path | None = None,
@@ -49,6 +50,7 @@ def run(
         weights=weights,
         settings=settings,
         config_file=config_file,
+        name=name,
         root=root or data_root(),
     )
     chosen = find_methods(_listed(plugins)).select(_listed(methods))

@@ -2,12 +2,11 @@
 
 import contextlib
 import io
-import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 from tqdm import tqdm
@@ -21,9 +20,11 @@ from a3b2.engine import Classifier, TrainerX, unit
 from a3b2.engine.checkpoint import MODEL_FILE, find_checkpoint, is_ours, read_header
 from a3b2.engine.hardware import pick_device
 from a3b2.errors import UserError, some
-from a3b2.runs.configure import method_defaults
 from a3b2.runs.methods import find_methods
 from a3b2.task import Task
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Images = str | Path | Sequence[str | Path]  # files, or folders to search
 
@@ -42,17 +43,22 @@ class Predictor:
         """(images, classes)."""
         return self._probabilities(_items(images)).numpy()
 
-    def predict(self, images: Images, top_k: int = 1) -> pd.DataFrame:
+    def predict(self, images: Images, top_k: int = 1) -> "DataFrame":
         """The likeliest classes of each image, with columns image, rank, class and probability."""
+        import pandas as pd  # which the command has no need to wait for
+
+        return pd.DataFrame(self.rows(images, top_k), columns=["image", "rank", "class", "probability"])
+
+    def rows(self, images: Images, top_k: int = 1) -> list[dict[str, Any]]:
+        """The rows of `predict`."""
         require(top_k >= 1, "top_k must be at least 1.")
         items = _items(images)
         best = self._probabilities(items).topk(min(top_k, len(self.classes)))
-        rows = [
-            (str(item.impath), rank, self.classes[label], probability)
+        return [
+            {"image": str(item.impath), "rank": rank, "class": self.classes[label], "probability": probability}
             for item, labels, probabilities in zip(items, best.indices.tolist(), best.values.tolist(), strict=True)
             for rank, (label, probability) in enumerate(zip(labels, probabilities, strict=True), 1)
         ]
-        return pd.DataFrame(rows, columns=["image", "rank", "class", "probability"])
 
     def image_features(self, images: Images) -> np.ndarray:
         """Unit vectors, as the method compares them with the text features."""
@@ -91,24 +97,29 @@ def load_run(
     backbone: str | Path | None = None,
     weights: str | Path | None = None,
     device: str = "auto",
+    allow_edited: bool = False,
 ) -> Predictor:
     """The model of a training run, for its own classes or for `classes`.
 
     `run` is the run's folder, its checkpoint, or any folder with just one trained model below it.
     A plug-in's run needs `plugin` again: a checkpoint never makes code run by itself.
     `backbone` and `weights` say where local weights are, if they have moved.
+    If the method's code was edited since the training, `allow_edited` says that the present code is meant.
     """
     path = _checkpoint(Path(run))
     header = read_header(path)
-    name = header.identity.method if header.identity else header.config["TRAINER.NAME"]
+    name = header.identity.row.method if header.identity else header.config["TRAINER.NAME"]
     catalog = find_methods([plugin] if plugin else [])
     at_hand = ":" not in name or any(method.id == name for method in catalog.methods)
     require(at_hand or plugin, f"{path} was trained with {name}. Give its --plugin again.")
     method = catalog.find(name)
-    if header.origin and method.edited_since(header.origin.code):
-        logging.getLogger(__name__).warning(f"{name} was edited since {path} was trained. Its present code is used.")
+    require(
+        allow_edited or not header.identity or method.code.matches(header.identity.row.code),
+        f"The code of {name} has changed since {path} was trained, so its predictions may be wrong. Restore that code "
+        "or train again. To use the present code all the same, add --allow-edited (in Python, allow_edited=True).",
+    )
 
-    cfg = method_defaults(method)
+    cfg = method.defaults()
     for key, value in header.config.items():
         add_key(cfg, key, value)
     cfg.DEVICE, cfg.MODEL.INIT_WEIGHTS = device, ""

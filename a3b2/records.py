@@ -1,5 +1,6 @@
 """What a run leaves in its folder. Nothing here imports torch, so tables appear at once."""
 
+import datetime
 import io
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -7,43 +8,39 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
+from a3b2 import format1
 from a3b2.errors import UserError
 from a3b2.files import write_atomically
+from a3b2.identity import Identity
 
-FORMAT = 1
+FORMAT = 2
 
 START_FILE = "run.json"  # written first
 RESULT_FILE = "result.json"  # written last: a run is done only when it exists
 PREDICTIONS_FILE = "predictions.npz"
 ERROR_FILE = "error.txt"  # why the last attempt failed
+LABELS_FILE = "labels.json"
 
 
 class DamagedFile(UserError):
     """A record, checkpoint or predictions file that is cut short or altered."""
 
 
-class Identity(msgspec.Struct, frozen=True, kw_only=True):
-    """Which cell of which table a run belongs to."""
-
-    protocol: Literal["base2new", "fewshot", "transfer"]
-    method: str  # an id such as "mma", or "<plug-in>:<Trainer>"
-    backbone: str
-    recipe: str
-    variant: str  # empty for a shipped recipe, scored on the whole official test split
-    trained_on: str  # data set id; differs from `dataset` only for a transfer target
-    dataset: str
-    classes: Literal["all", "base", "new"]
-    shots: int  # -1: every training image
-    seed: int
-
-
 class Start(msgspec.Struct, kw_only=True):
     """What a run's folder was made for."""
 
-    format: int = FORMAT
+    format: int = FORMAT  # of the file that it was read from
     identity: Identity
     settings: dict[str, Any]  # whatever changes the result, the seed aside
     precision: str
+    started: datetime.datetime  # the first attempt, in UTC
+
+
+class Labels(msgspec.Struct, frozen=True, kw_only=True):
+    """What the user has said about a run. It changes no result, so it can change after the run has ended."""
+
+    name: str = ""  # from `--name`: runs of one method with one name are one row
+    hidden: bool = False  # left out of tables
 
 
 class Digests(msgspec.Struct, kw_only=True):
@@ -114,6 +111,8 @@ def decode(data: bytes | str, kind: type[Stored], path: Path) -> Stored:
     version = msgspec.json.decode(data, type=_Version).format
     if version > FORMAT:
         raise UserError(f"{path} has format {version}, from a newer a3b2. Upgrade to read it.")
+    if version == 1:
+        return msgspec.convert(format1.migrate(msgspec.json.decode(data), path), kind)
     return msgspec.json.decode(data, type=kind)
 
 
@@ -134,6 +133,20 @@ def read_record(folder: Path) -> Record:
 
 def write_start(folder: Path, start: Start) -> None:
     write_atomically(folder / START_FILE, msgspec.json.encode(start) + b"\n")
+
+
+def read_labels(folder: Path) -> Labels:
+    path = folder / LABELS_FILE
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Labels) if path.exists() else Labels()
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamagedFile(f"{path} is damaged: {error}. Delete it.") from None
+
+
+def set_labels(folder: Path, **changes: str | bool) -> None:
+    old = read_labels(folder)
+    if (new := msgspec.structs.replace(old, **changes)) != old:
+        write_atomically(folder / LABELS_FILE, msgspec.json.encode(new) + b"\n")
 
 
 def write_record(folder: Path, record: Record, predictions: Predictions) -> None:

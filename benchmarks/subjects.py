@@ -14,12 +14,14 @@ from torch import Tensor
 
 from a3b2.clip import Backbone
 from a3b2.clip.weights import read_weights
+from a3b2.compat.method import DasslMethod
 from a3b2.data import find_dataset
 from a3b2.data.manager import DataManager
 from a3b2.engine.hardware import pick_device
+from a3b2.methods.method import Method
 from a3b2.runs.configure import Request
-from a3b2.runs.methods import Method, find_methods
-from a3b2.runs.run import Run, describe
+from a3b2.runs.methods import find_methods
+from a3b2.runs.run import Description, describe
 from a3b2.task import Task
 
 CASES = Path(__file__).parent.parent / "tests" / "reference"  # they name each method's official YAML and flags
@@ -36,14 +38,13 @@ class Spec:
 
     @property
     def kind(self) -> str:
-        return "plain" if self.plain else "authors" if self.method.foreign else "ours"
+        return "plain" if self.plain else "authors" if isinstance(self.method, DasslMethod) else "ours"
 
-    def run(self, dataset: str) -> Run:
+    def run(self, dataset: str) -> Description:
         request = Request(
             method=self.method,
             protocol="base2new",
             dataset=find_dataset(dataset),
-            trained_on=dataset,
             classes="base",
             config_file=self.config_file,
             overrides=self.settings,
@@ -60,9 +61,11 @@ def peer_of(ours: Spec, peers: Sequence[Path]) -> Spec:
         if ours.method.id == "a3b2":
             settings["TRAINER.MMADAPTER.ADAPTER_START"] = 1
         for method in find_methods(peers).methods:
+            if not isinstance(method, DasslMethod):
+                continue
             folders = [method.checkout] if method.checkout else peers  # a lone file borrows a checkout's YAML
             files = [folder / upstream["config"] for folder in folders if (folder / upstream["config"]).exists()]
-            if method.foreign and method.trainer == upstream["trainer"] and files:
+            if method.trainer == upstream["trainer"] and files:
                 return Spec(method, settings, files[0])
     return dataclasses.replace(ours, plain=True)
 
@@ -74,7 +77,7 @@ def class_names(count: int) -> tuple[str, ...]:
 class Trained:
     """A trainer's own training step and inference."""
 
-    def __init__(self, run: Run, classes: int) -> None:
+    def __init__(self, run: Description, classes: int) -> None:
         self.device, info = pick_device(run.cfg), find_dataset(run.cfg.DATASET.NAME)
         task = Task(class_names(classes), info.template, info.benchmark)
         with contextlib.redirect_stdout(None):
@@ -103,7 +106,7 @@ class Trained:
 class Plain:
     """open_clip on prompts padded to 77 tokens, with a backward pass through each tower that the method tunes."""
 
-    def __init__(self, run: Run, classes: int) -> None:
+    def __init__(self, run: Description, classes: int) -> None:
         self.device = pick_device(run.cfg)
         self.model = plain_model(run.backbone).requires_grad_(False).to(self.device)
         self.ids = open_clip.tokenize(Task(class_names(classes)).prompts()).to(self.device)

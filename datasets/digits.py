@@ -2,8 +2,10 @@
 
 import io
 from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from a3b2.data import DATASET_REGISTRY, Benchmark, Official
@@ -38,11 +40,13 @@ class Digits(Benchmark):
 
 @cache
 def _encoded_images() -> dict[Row, bytes]:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
+    # Read from scikit-learn's file, since importing the package takes over a second. A row is 64 pixels and a label.
+    rows = np.loadtxt(
+        str(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")), delimiter=","
+    )
     images = {}
-    for index, (ink, label) in enumerate(zip(digits.images, digits.target.tolist(), strict=True)):
+    for index, row in enumerate(rows):
+        ink, label = row[:-1].reshape(8, 8), int(row[-1])
         image = Image.fromarray((ink * 255 / 16).round().astype("uint8"))
         png = io.BytesIO()
         image.resize((SIDE, SIDE), Image.Resampling.BICUBIC).save(png, "PNG")

@@ -1,14 +1,11 @@
-"""How papers spell and order methods, data sets and metrics. Other ids print as they are."""
+"""How papers spell and order methods and metrics, and the small helpers that all parts of the tables use."""
 
-from collections.abc import Collection, Iterable
-
-from a3b2 import papers
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
 
 METRICS = {"base": "Base", "novel": "Novel", "hm": "HM", "accuracy": "Accuracy"}
 METRIC_OF_CLASSES = {"base": "base", "new": "novel", "all": "accuracy"}
-
-AVERAGE = ""  # stands where a data set's id would, and so must be no possible id
-DATASETS = {AVERAGE: "Average", **papers.DATASETS}
 
 ZERO_SHOT_CLIP = "zsclip"  # the row that gains are measured against
 BASELINES = (
@@ -16,18 +13,22 @@ BASELINES = (
     *("coop", "cocoop", "kgcoop", "prograd", "maple", "promptsrc", "rpo", "tcp", "clipfit"),
     *("clip_adapter", "mma", "mmrl", "mmrlpp"),
 )
+METHOD_IDS = {  # by the trainer's name in lower case
+    **{method: method for method in (*BASELINES, "a3b2")},
+    "zeroshotclip": ZERO_SHOT_CLIP,
+    "zeroshotclip2": "zsclip_ensemble",
+    "multimodaladapter": "mma",
+}
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
 
 
-def dataset_title(dataset: str) -> str:
-    return DATASETS.get(dataset, dataset)
-
-
-def average_title(datasets: Collection[str]) -> str:
-    return dataset_title(*datasets) if len(datasets) == 1 else f"Average of {len(datasets)} data sets"
-
-
-def in_paper_order(datasets: Iterable[str]) -> list[str]:
-    return sorted(set(datasets), key=lambda dataset: (dataset != AVERAGE, papers.position(dataset), dataset))
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
 
 
 def method_position(method: str) -> int:

@@ -1,5 +1,6 @@
 """Using the product as people do, on the tiny CLIP and the tiny data."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -13,8 +14,8 @@ import a3b2
 from a3b2.data import find_dataset
 from a3b2.data.manager import DataManager
 from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint
+from a3b2.identity import Column
 from a3b2.records import read_predictions, read_record
-from a3b2.runs.code import RELEASED
 from a3b2.runs.configure import Request
 from a3b2.runs.methods import find_methods
 from a3b2.runs.run import describe
@@ -23,21 +24,24 @@ from tests.command import invoke
 
 REPO = Path(__file__).parent.parent
 METHODS = [method.id for method in find_methods().methods]
-SHIPPED = [name.removesuffix(".py") for name in RELEASED]
+SHIPPED = [method.id for method in find_methods().methods if method.shipped]
 TRAINED = [method.id for method in find_methods().methods if method.load().trains]
 CPU = torch.device("cpu")
 
 
-def resolve(method, dataset="caltech101", protocol="base2new", trained_on=None, shots=16, settings=None):
+def resolve(
+    method, dataset="caltech101", protocol="base2new", trained_on=None, shots=16, settings=None, plugin=None, **more
+):
     """The run that a sweep would plan. No data is read."""
     request = Request(
-        method=find_methods().find(method),
+        method=find_methods([plugin] if plugin else []).find(method),
         protocol=protocol,
         dataset=find_dataset(dataset),
-        trained_on=trained_on or find_dataset(dataset).id,
+        source=Column(dataset=trained_on) if trained_on else None,
         classes="base" if protocol == "base2new" else "all",
         shots=shots,
         overrides=settings or {},
+        **more,
     )
     return describe(request)
 
@@ -144,6 +148,16 @@ class Lab:
             REPO / "configs/datasets/caltech101.yaml",
         )
         return self.cli("train", *common, *arguments, status=status)
+
+    def commands(self, checkout, *commands):
+        """What each `a3b2` command prints, when one process of a copied checkout is given them in turn."""
+        script = (
+            "import json, sys; from click.testing import CliRunner; from a3b2.cli import main\n"
+            "results = [CliRunner().invoke(main, words, catch_exceptions=False) for words in json.loads(sys.argv[1])]\n"
+            "print(json.dumps([result.output for result in results]))"
+        )
+        given = json.dumps([list(map(str, command)) for command in commands])
+        return json.loads(self.process(sys.executable, "-B", "-c", script, given, cwd=checkout).splitlines()[-1])
 
     def process(self, *command, status=0, cwd=None, **environment):
         done = subprocess.run(

@@ -129,9 +129,9 @@ def test_a_run_stored_in_format_1_opens_whole():
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    (tmp_path / "result.json").write_text('{"format": 2}')
+    (tmp_path / "result.json").write_text('{"format": 3}')
     with pytest.raises(UserError, match="Upgrade"):
         read_record(tmp_path)
-    safetensors.torch.save_file({}, tmp_path / MODEL_FILE, {"a3b2": '{"format": 2}'})
+    safetensors.torch.save_file({}, tmp_path / MODEL_FILE, {"a3b2": '{"format": 3}'})
     with pytest.raises(UserError, match="Upgrade"):
         read_checkpoint(tmp_path / MODEL_FILE)

@@ -1,9 +1,8 @@
-import ast
 import re
 
 import pytest
 
-from a3b2.runs.code import imported_names
+from a3b2.methods.syntax import read_source
 from tests.lab import REPO
 
 # Each package, and the others that it may import
@@ -11,8 +10,9 @@ ALLOWED = {
     "clip": set(),
     "data": {"clip"},
     "engine": {"clip", "data"},
-    "compat": {"clip", "data", "engine"},
-    "runs": {"clip", "data", "engine", "compat"},
+    "methods": {"data", "engine"},
+    "compat": {"clip", "data", "engine", "methods"},
+    "runs": {"clip", "data", "engine", "methods", "compat"},
     "studies": {"engine", "runs", "output_parser"},
     "trainers": {"clip", "data", "engine"},
     "datasets": {"data"},
@@ -24,9 +24,9 @@ ALLOWED = {
 @pytest.mark.parametrize("package", ALLOWED)
 def test_imports_run_one_way(package):
     files = [*REPO.glob(f"a3b2/{package}/*.py"), *REPO.glob(f"{package}/**/*.py")]
-    names = {name for file in files for name in imported_names(list(ast.walk(ast.parse(file.read_bytes()))))}
+    names = {name for file in files for name in read_source(file).imports}
     imported = {name.split(".")[1] for name in names if name.startswith("a3b2.")} & ALLOWED.keys()
-    if package == "runs":  # it finds the methods' folder, but names no file in it
+    if package == "methods":  # it finds the methods' folder, but names no file in it
         assert not [name for name in names if name.startswith("a3b2.trainers.")]
         imported.remove("trainers")
     assert imported - {package} == ALLOWED[package]

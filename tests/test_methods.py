@@ -68,7 +68,7 @@ def test_it_runs_under_every_protocol(lab, method):
         *lab.run(method, "dtd", quick, shots=1, protocol="xdataset"),
         *lab.run(method, "imagenet_a", quick, shots=1, protocol="domaingen"),
     ]
-    scored = [(record.identity.dataset, len(record.scores.classnames)) for record in map(read_record, folders)]
+    scored = [(record.identity.column.dataset, len(record.scores.classnames)) for record in map(read_record, folders)]
     assert scored == [
         ("dtd", 3),
         ("dtd", 3),

@@ -4,27 +4,27 @@ from pathlib import Path
 import a3b2
 from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint
 from a3b2.records import read_record
-from a3b2.runs import methods
+from tests.lab import copy_checkout
 from tests.plugin import BASELINE, write_plugin
 
 TESTS = Path(__file__).parent
 
 
-def test_a_file_dropped_into_trainers_needs_no_other_edit_and_a_broken_one_disables_nothing(lab, tmp_path, monkeypatch):
-    folder = tmp_path / "trainers"
-    shutil.copytree(methods.TRAINERS, folder)
+def test_a_file_dropped_into_trainers_needs_no_other_edit_and_a_broken_one_disables_nothing(lab, tmp_path):
+    checkout = copy_checkout(tmp_path / "checkout")
+    folder = checkout / "trainers"
     (folder / "shift.py").write_text(BASELINE)
     (folder / "broken.py").write_text("import a_package_that_is_absent\n")
     (folder / "unparsable.py").write_text("def (:\n")
     shutil.copy(TESTS / "lone_dassl_trainer.py", folder)
-    monkeypatch.setattr(methods, "TRAINERS", folder)
-    monkeypatch.setattr(a3b2.trainers, "__path__", [str(folder)])
 
-    assert "4 done" in lab.sweep("--methods", "shift,coop")
-    message = lab.sweep("--methods", "broken", status=1)
+    sweep = ("run", "--backbone", lab.backbone, "--datasets", "dtd", "--seeds", 1, "--shots", 1, "OPTIM.MAX_EPOCH", 1)
+    ran, message, listing = lab.commands(
+        checkout, (*sweep, "--methods", "shift,coop"), (*sweep, "--methods", "broken"), ("list",)
+    )
+    assert "4 done" in ran
     assert "ModuleNotFoundError: No module named 'a_package_that_is_absent'" in message
     assert "line 1" in message
-    listing = lab.cli("list")
     assert "SyntaxError" in listing
     assert "lone_dassl_trainer:Offset" in listing
 

@@ -4,7 +4,6 @@ import pytest
 
 from a3b2.engine.optim import learning_rate
 from a3b2.runs.methods import find_methods
-from a3b2.runs.recipes import find_recipe
 from tests.cases import shipped_case
 from tests.lab import SHIPPED, TRAINED, resolve
 
@@ -110,7 +109,7 @@ def test_the_mmrl_familys_values_per_target():
     variants = {"imagenetv2": 0.9, "imagenet_sketch": 0.7, "imagenet_a": 0.8, "imagenet_r": 0.9}
     for target, beta in ({name: values[3] for name, values in PER_DATASET.items()} | variants).items():
         run = resolve("mmrlpp", target, "transfer", trained_on="imagenet")
-        assert (options_of(run).BETA, run.identity.variant) == (beta, "")
+        assert (options_of(run).BETA, run.row.setting_tags) == (beta, [])
         assert any("each target" in note for note in run.footnotes)
     assert options_of(resolve("mmrl", "eurosat", "transfer", trained_on="imagenet")).REP_DIM == 512
 
@@ -127,7 +126,7 @@ def test_mma_drops_steps_only_where_its_authors_published():
 @pytest.mark.parametrize("protocol", INFERRED)
 def test_every_shipped_recipe_says_where_it_comes_from(protocol):
     shipped = find_methods().select([name for name in SHIPPED if name in TRAINED])
-    origins = {method.id: find_recipe(method, protocol).origin for method in shipped}
+    origins = {method.id: method.recipe(protocol).origin for method in shipped}
     assert origins == {method.id: "inferred" if method.id in INFERRED[protocol] else "released" for method in shipped}
 
 

@@ -29,7 +29,9 @@ def test_a_methods_scripts_pass_settings_through(lab):
     script("xd_train", "imagenet", 1, "--shots", 4)
     script("xd_test", "imagenet_r", 1, "--shots", 4)
     records = [read_record(path.parent) for path in lab.output.rglob("result.json")]
-    assert sorted((r.identity.dataset, r.identity.classes, r.identity.shots, r.identity.seed) for r in records) == [
+    assert sorted(
+        (r.identity.column.dataset, r.identity.classes, r.identity.shots, r.identity.seed) for r in records
+    ) == [
         ("dtd", "all", 1, 3),
         ("dtd", "base", 3, 2),
         ("dtd", "new", 3, 2),

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from a3b2.records import RESULT_FILE, read_predictions, read_record
-from a3b2.runs.settings import differences
+from a3b2.runs.settings import differences, effective
 from tests.command import invoke
 from tests.lab import REPO, resolve
 
@@ -149,6 +149,7 @@ def test_the_stored_runs_are_whole_and_of_todays_recipes():
         record, predictions = read_record(folder), read_predictions(folder)
         assert (predictions.label == predictions.prediction).sum() == record.scores.correct
         assert record.official_split and f"`{record.environment['commit'][:7]}`" in PAGE.read_text()
-        if record.identity.classes == "base" and not record.identity.variant:
-            today = resolve(record.identity.method, record.identity.dataset)
-            assert not differences(record.settings, today.settings | {"data": "official"}, today.defaults), folder
+        if record.identity.classes == "base" and not record.identity.tags:
+            today = resolve(record.identity.row.method, record.identity.column.dataset)
+            assert (record.identity.row, record.display_name) == (today.row, today.display_name), folder
+            assert not differences(record.settings, effective(today.config), today.defaults), folder

@@ -8,7 +8,7 @@ import pytest
 
 import a3b2
 from a3b2.config import CONFIGS
-from a3b2.engine.checkpoint import read_header
+from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint, read_header, write_checkpoint
 from a3b2.errors import UserError
 from a3b2.records import read_record
 from tests.lab import assert_equal_outputs
@@ -40,7 +40,8 @@ def test_finished_runs_are_skipped_whatever_does_not_change_a_result(lab, tmp_pa
 
 def test_a_changed_setting_gets_its_own_folder_and_row(lab):
     first, second = lab.run()[0], lab.run(settings={"OPTIM.LR": 0.01}, split="val", eval_sample=4)[0]
-    assert second.parent.name.startswith("base2new+tiny+LR=0.01+MAX_EPOCH=2+sample=4+split=val")
+    weights = read_record(second).digests.weights[:6]
+    assert second.parent.name.startswith(f"base2new+tiny+weights={weights}+LR=0.01+MAX_EPOCH=2+sample=4+split=val")
     assert (read_record(first).scores.total, read_record(second).scores.total) == (9, 4)
     assert a3b2.table_frame(lab.output).variant.nunique() == 2
 
@@ -52,7 +53,7 @@ def test_an_edited_recipe_never_reuses_or_joins_old_results(lab, tmp_path):
     recipe.write_text(text.replace("0.001", "0.002"))
     new = lab.run(config_file=recipe, seeds=[2, 1])
     assert {folder.parent for folder in new}.isdisjoint(folder.parent for folder in old)
-    assert len({read_record(folder).identity.variant for folder in new}) == 1
+    assert len({read_record(folder).identity.row for folder in new}) == 1
     assert lab.run(config_file=recipe, seeds=[2, 1]) == new
     recipe.write_text(text)
     assert lab.run(config_file=recipe) == old
@@ -68,17 +69,19 @@ def test_changed_images_never_reuse_old_results(lab, tmp_path):
 
 def test_an_option_of_one_method_leaves_the_others_as_they_are(lab):
     folders = lab.run(["a3b2", "coop", "zsclip"], settings={"TRAINER.A3B2.RANK": 2}, protocol="fewshot")
-    variants = [read_record(folder).identity.variant.rpartition("splitfile")[0] for folder in folders]
-    assert variants == ["MAX_EPOCH=2,RANK=2,", "MAX_EPOCH=2,", ""]
+    variants = [read_record(folder).identity.row.setting_tags for folder in folders]
+    assert variants == [["MAX_EPOCH=2", "RANK=2"], ["MAX_EPOCH=2"], []]
 
 
 def test_an_evaluation_is_redone_when_its_training_run_has_changed(lab):
     trained, novel = lab.run()
-    other = lab.elsewhere().run(seeds=2)[0]
-    for name in ("model.safetensors", "result.json", "predictions.npz"):  # as a rerun on a GPU would
-        shutil.copy(other / name, trained / name)
+    before = read_record(novel).digests.checkpoint
+    tensors, header = read_checkpoint(trained / MODEL_FILE)
+    write_checkpoint(trained / MODEL_FILE, {name: t + 0.01 for name, t in tensors.items()}, header)  # as on a GPU
+    (trained / "result.json").unlink()
+    assert "1 done" in lab.sweep("--stage", "train")
     assert "1 done, 1 skipped" in lab.sweep()
-    assert read_record(novel).digests.checkpoint == read_record(other).digests.checkpoint
+    assert read_record(novel).digests.checkpoint == read_record(trained).digests.checkpoint != before
 
 
 def test_a_sweep_goes_on_past_failures_and_names_a_corrupt_image(lab, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import a3b2
-from a3b2.engine.checkpoint import read_header
+from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint, read_header, write_checkpoint
 from a3b2.records import read_record
 from tests.lab import REPO, assert_equal_runs
 
@@ -91,8 +91,8 @@ def test_what_no_protocol_does_is_kept_apart_in_tables(lab):
     lab.train(*flags, lab.output / "all", "DATASET.NUM_SHOTS", 2, "OPTIM.MAX_EPOCH", 2, "TRAIN.CHECKPOINT_FREQ", 1)
     lab.train(*flags, lab.output / "seen", "--model-dir", lab.output / "all", *NEW)
     lab.train(*flags, lab.output / "early", "--model-dir", lab.output / "all", "--eval-only", "--load-epoch", 1)
-    assert "trained=all" in read_record(lab.output / "seen").identity.variant
-    assert "epoch=1" in read_record(lab.output / "early").identity.variant
+    assert "trained=all" in read_record(lab.output / "seen").identity.tags
+    assert "epoch=1" in read_record(lab.output / "early").identity.tags
 
 
 def test_a_transfer_takes_its_source_from_the_checkpoint(lab):
@@ -107,7 +107,7 @@ def test_an_authors_checkpoint_is_evaluated_and_marked(lab, tmp_path):
     torch.save({"state_dict": {"ctx": torch.ones(4, 32)}}, tmp_path / "model.pth.tar-200")
     flags = ("--trainer", "CoOp", "--model-dir", tmp_path, "--load-epoch", 200, "--output-dir", lab.output)
     lab.train(*flags, *NEW, "DATASET.NUM_SHOTS", 16)
-    assert "model=imported" in read_record(lab.output).identity.variant
+    assert "model=imported" in read_record(lab.output).identity.tags
 
 
 def test_no_train_no_test_resume_and_initial_weights(lab):
@@ -152,6 +152,15 @@ def test_one_imported_checkpoint_never_overwrites_the_result_of_another(lab, tmp
     assert "Give this one's --seed" in lab.train(*flags, tmp_path / "2.pth", status=1)
     lab.train(*flags, tmp_path / "2.pth", "--seed", 2)
     assert a3b2.table_frame(lab.output).query("metric == 'novel'").n.max() == 2
+
+
+def test_a_model_that_is_older_than_a_key_is_evaluated_with_its_default(lab, tmp_path):
+    key = "TRAINER.MMADAPTER.DROP_OVERFLOWS"
+    tensors, header = read_checkpoint(lab.run("mma", shots=16, settings={key: False})[0] / MODEL_FILE)
+    del header.config[key]
+    write_checkpoint(tmp_path / MODEL_FILE, tensors, header)
+    lab.train("--trainer", "mma", "--model-dir", tmp_path, "--output-dir", tmp_path / "scored", *NEW)
+    assert read_record(tmp_path / "scored").config[key] is False
 
 
 def test_mmrls_task_key_brings_its_values_for_the_data_set(lab, tmp_path):

@@ -16,6 +16,7 @@ from a3b2.errors import UserError
 COMMANDS = {
     "run": "run:run",
     "list": "run:list_everything",
+    "runs": "runs:runs",
     "table": "tables:table",
     "report": "tables:report",
     "parse": "tables:parse",

@@ -36,6 +36,7 @@ root_option = click.option(
 plugin_option = click.option(
     "--plugin", "plugins", multiple=True, metavar="PATH", help="A trainer file, or a CoOp-family checkout."
 )
+name_option = click.option("--name", help="Show these runs as one table row of this name, whatever their settings.")
 backbone_option = click.option(
     "--backbone", help="ViT-B/32, ViT-L/14, ARCHITECTURE:TAG, hf-hub:REPOSITORY or a folder."
 )

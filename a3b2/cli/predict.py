@@ -15,6 +15,7 @@ from a3b2.cli import options as shared
 @click.option("--top-k", "-k", default=3, show_default=True, type=click.IntRange(1))
 @click.option("--format", "form", type=click.Choice(["text", "csv"]), default="text")
 @click.option("--plugin", metavar="PATH", help="The plug-in that the run was trained with.")
+@click.option("--allow-edited", is_flag=True, help="Use the method's code although it was edited since the training.")
 @click.option("--device", default="auto", show_default=True)
 @shared.backbone_option
 @shared.weights_option
@@ -28,11 +29,11 @@ def predict(run: str, images: tuple[str, ...], classes: str | None, top_k: int, 
 
     paths = [item.impath for item in find_images(images)]  # a mistyped path fails before the weights load
     names = None if classes is None else shared.words(classes)
-    frame = load_run(run, names, **options).predict(paths, top_k)
+    found = load_run(run, names, **options).rows(paths, top_k)
     if form == "csv":
-        click.echo(to_csv(frame.to_dict("records")), nl=False)
+        click.echo(to_csv(found), nl=False)
         return
-    rows = [(image if rank == 1 else "", name, f"{share:.1%}") for image, rank, name, share in frame.to_numpy()]
+    rows = [(image if rank == 1 else "", name, f"{share:.1%}") for image, rank, name, share in map(dict.values, found)]
     click.echo(
         tabulate(rows, ("image", "class", "probability"), colalign=("left", "left", "right"), disable_numparse=True)
     )

@@ -12,6 +12,7 @@ from a3b2.cli.plans import carry_out, conclude
 @click.option("--methods", default="a3b2", show_default=True, help="Ids or trainer names, or all.")
 @click.option("--config-file", metavar="YAML", help="A recipe in place of the shipped one.")
 @click.option("--stage", default="all", help="train or test: only that half of a protocol.")
+@shared.name_option
 @shared.plugin_option
 @shared.sweep_options
 def run(methods: str, config_file: str | None, stage: str, plugins: tuple[str, ...], **options: Any) -> None:
@@ -20,7 +21,7 @@ def run(methods: str, config_file: str | None, stage: str, plugins: tuple[str, .
     from a3b2.runs.methods import find_methods
     from a3b2.runs.planning import make_plan, sweep_of
 
-    sweep = sweep_of(config_file=config_file, stage=stage, **shared.sweep_arguments(options))
+    sweep = sweep_of(config_file=config_file, stage=stage, name=options["name"], **shared.sweep_arguments(options))
     plan = make_plan(find_methods(plugins).select(shared.words(methods)), sweep, options["output"])
     if summary := carry_out(plan, options):
         if stage != "train" and (summary.counts["done"] or summary.counts["skipped"]):
@@ -35,8 +36,8 @@ def list_everything(plugins: tuple[str, ...]) -> None:
     from tabulate import tabulate
 
     from a3b2.data import all_datasets
+    from a3b2.papers import PROTOCOLS
     from a3b2.runs.methods import find_methods
-    from a3b2.runs.protocols import PROTOCOLS
     from a3b2.studies.variants import STUDIES
 
     catalog = find_methods(plugins)

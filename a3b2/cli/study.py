@@ -15,8 +15,8 @@ def study(name: str, **options: Any) -> None:
     """Run a study of A3B2 and write its table and figure: branch-bias, ablation, sensitivity or uncertainty."""
     from a3b2.config import require
     from a3b2.files import digest
+    from a3b2.runs.naming import folder_name
     from a3b2.runs.planning import sweep_of
-    from a3b2.runs.settings import folder_name
     from a3b2.studies.uncertainty import measure
     from a3b2.studies.uncertainty_report import write_uncertainty
     from a3b2.studies.variants import plan_study, read_study
@@ -31,7 +31,7 @@ def study(name: str, **options: Any) -> None:
         return
     if not summary.failures:
         # Named after its runs, so that the same study on other data or settings overwrites nothing.
-        tag = digest(sorted(f"{run} {run.identity.backbone}" for run in plan.runs))[:6]
+        tag = digest(sorted(f"{run} {run.identity.row.backbone}" for run in plan.runs))[:6]
         to = options["output"] / "studies" / folder_name(name, sweep.protocol, tag)
         if declared.analysis == "uncertainty":
             click.echo(write_uncertainty(*measure(plan.runs), to))

@@ -30,7 +30,7 @@ def table(output: Path, protocol: str | None, format: str, ci95: bool, compare: 
     A CSV file holds one kind of table, so there an added table replaces the results.
     """
     from a3b2.output_parser.aggregating.results import paper_tables
-    from a3b2.output_parser.aggregating.views import VIEWS, compare_tables, load_boards, method_id, view_tables
+    from a3b2.output_parser.aggregating.views import VIEWS, compare_tables, load_boards, rows_called, view_tables
     from a3b2.output_parser.rendering.formats import render
 
     chosen = [view for view in VIEWS if views[view]]
@@ -43,7 +43,7 @@ def table(output: Path, protocol: str | None, format: str, ci95: bool, compare: 
     if compare:
         added.append(
             (
-                compare_tables(boards, method_id(boards, compare)),
+                compare_tables(boards, rows_called(boards, compare)),
                 f"No other method shares a run's seed and data set with {compare}.",
             )
         )

@@ -1,11 +1,13 @@
 """One run, with the flags of CoOp's train.py."""
 
+import dataclasses
 from typing import Any
 
 import click
 
 from a3b2.cli import options as shared
 from a3b2.cli import plain_errors
+from a3b2.files import output_root
 
 _KEYS = {
     "root": "DATASET.ROOT",
@@ -55,6 +57,7 @@ class _WithLists(click.Command):
 @click.option("--head", hidden=True)
 @click.option("--source-domains", hidden=True)
 @click.option("--target-domains", hidden=True)
+@shared.name_option
 @shared.backbone_option
 @shared.weights_option
 @shared.plugin_option
@@ -64,14 +67,14 @@ def train(settings: tuple[str, ...], plugins: tuple[str, ...], no_train: bool, *
     with plain_errors():
         from a3b2.runs.execute import build_trainer, execute
         from a3b2.runs.methods import find_methods
-        from a3b2.runs.single import single_run
+        from a3b2.runs.run import resolve
+        from a3b2.runs.single import single_request
+        from a3b2.runs.state import kept_from_format1
 
         overrides = {key: value for flag, key in _KEYS.items() if (value := flags.pop(flag)) not in (None, "")}
-        run = single_run(
-            find_methods(plugins),
-            overrides | shared.read_pairs(settings),
-            **flags,
-        )
+        request, folder = single_request(find_methods(plugins), overrides | shared.read_pairs(settings), **flags)
+        run = resolve(request, output_root())
+        run = dataclasses.replace(run, folder=folder) if folder else kept_from_format1(run, output_root())
         if no_train and not run.evaluation:
             build_trainer(run)
             return

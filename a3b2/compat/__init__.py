@@ -1,1 +1,1 @@
-"""Runs unchanged Dassl trainers on this engine. Imported only in a process that loads one."""
+"""Runs unchanged Dassl trainers on this engine. `dassl` and `clip` exist only in a process that loads one."""

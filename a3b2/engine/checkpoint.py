@@ -15,7 +15,8 @@ from torch import Tensor
 
 from a3b2.errors import UserError, some
 from a3b2.files import write_atomically
-from a3b2.records import FORMAT, DamagedFile, Identity, decode
+from a3b2.identity import Identity
+from a3b2.records import FORMAT, DamagedFile, decode
 
 MODEL_FILE = "model.safetensors"
 RESUME_FILE = "resume.pt"
@@ -32,9 +33,7 @@ class Origin(msgspec.Struct):
     """The run that a checkpoint comes from."""
 
     identity: Identity
-    tags: list[str]  # the part of its variant that concerns training
     training: str  # digest of its settings
-    code: str = ""  # `Method.code`
 
 
 class Header(msgspec.Struct, kw_only=True):
@@ -62,7 +61,7 @@ def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
 
 def write_checkpoint(path: Path, tensors: Mapping[str, Tensor], header: Header) -> None:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    header = msgspec.structs.replace(header, digest=tensors_digest(tensors))
+    header = msgspec.structs.replace(header, format=FORMAT, digest=tensors_digest(tensors))
     write_atomically(path, safetensors.torch.save(tensors, {"a3b2": msgspec.json.encode(header).decode()}))
 
 

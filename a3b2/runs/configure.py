@@ -3,106 +3,72 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import torch
 from yacs.config import CfgNode
 
 from a3b2.clip import Backbone, find_backbone
-from a3b2.config import add_key, flatten, get_cfg_default, merge, require, require_choice
+from a3b2.config import add_key, flatten, require, require_choice
 from a3b2.data import DatasetInfo
 from a3b2.data.transforms import complete_input
 from a3b2.engine.checkpoint import Header
 from a3b2.engine.hardware import DTYPES
 from a3b2.engine.optim import check_optim
-from a3b2.runs.methods import Method
-from a3b2.runs.recipes import Recipe
-from a3b2.runs.settings import PLACING_KEYS, SCORING_KEYS, effective
+from a3b2.identity import Classes, Column, Protocol
+from a3b2.methods.method import Method
+from a3b2.methods.recipes import Recipe
+from a3b2.runs.settings import SCORING_KEYS, TRAINING_KEYS, effective, of_row
 from a3b2.task import check_template
 
 _MAX_SEED = 2**32 - 1
-_TRAINING_KEYS = (
-    "OPTIM.",
-    "DATALOADER.TRAIN_X.",
-    "INPUT.TRANSFORMS",
-    "INPUT.RRCROP_SCALE",
-    "TEST.FINAL_MODEL",
-    "MODEL.INIT_WEIGHTS",
-)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     method: Method
-    protocol: Literal["base2new", "fewshot", "transfer"]
+    protocol: Protocol
     dataset: DatasetInfo
-    trained_on: str  # a data set's id
-    classes: Literal["all", "base", "new"] = "all"
+    source: Column | None = None  # what the model was trained on, if that is another data set
+    classes: Classes = "all"
     shots: int = 16
     seed: int = 1
     root: str | Path = "data"
     config_file: str | Path | None = None
     shipped_options: bool = False  # take the method's own options from the shipped recipe, over the config file's
     overrides: Mapping[str, Any] = field(default_factory=dict)
-    trained: Header | None = None  # of the checkpoint to evaluate, whose settings then come before the recipe's
-
-
-def method_defaults(method: Method) -> CfgNode:
-    cfg = get_cfg_default()
-    trainer = method.load()
-    if not method.foreign:
-        # PREC is how the authors' YAML files ask for a precision.
-        for key, value in {"PREC": "", **flatten(trainer.options)}.items():
-            add_key(cfg, f"TRAINER.{trainer.node_name()}.{key}", value)
-    return cfg
+    name: str | None = None  # for its row in tables; None leaves it as it is
+    evaluation: bool = False
+    checkpoint: Path | None = None  # to evaluate, if the user chose it and no protocol did
+    trained: Header | None = None  # of that checkpoint, whose settings then come before the recipe's
 
 
 def configure(request: Request, recipe: Recipe) -> tuple[CfgNode, Backbone, list[str]]:
-    """Also returns the keys by which the overrides depart from the recipe."""
-    method, target = request.method, request.dataset.id != request.trained_on
-    open_ended = method.foreign and not method.checkout  # a lone Dassl trainer declares no options
-    trainer = method.load()
-    if method.checkout:
-        from a3b2.compat.loading import checkout_config
-
-        cfg = checkout_config(method.trainer, recipe.file, request.dataset.name, request.protocol)
-    else:
-        cfg = method_defaults(method)
-        merge(cfg, recipe.settings | recipe.for_training(request.trained_on, request.shots), open_ended)
+    """Also returns the keys by which the overrides depart from the recipe, or from the checkpoint."""
+    method, trainer, dataset = request.method, request.method.load(), request.dataset
+    trained_on = request.source.dataset if request.source else dataset.id
+    cfg = method.recipe_config(recipe, dataset.name, trained_on, request.shots, request.protocol)
     if request.trained:
-        merge(cfg, _inherited(request.trained, cfg, method), open_ended)
-    if target:
-        merge(cfg, recipe.for_target(request.dataset.id))
+        _inherit(cfg, request.trained, method)
+    if request.source:
+        method.merge(cfg, recipe.for_target(dataset.id))
 
-    before = flatten(cfg)
-    if request.trained:
-        before |= {key: flatten(get_cfg_default())[key] for key in SCORING_KEYS}
-    overridden = merge(cfg, request.overrides, open_ended)
-    if not trainer.trains:  # so that one zero-shot row stands beside every variant
-        merge(cfg, {key: before[key] for key in overridden if key.startswith(_TRAINING_KEYS)})
-    if method.foreign:
-        cfg.PRECISION = "auto"  # such a trainer casts its own tensors, as its PREC says
-        if torch.backends.mps.is_available():
-            cfg.DEVICE = "cpu"  # it knows only CUDA and the CPU
-    else:  # fp16 and amp both mean the fast precision, which is the default here
-        options = cfg.TRAINER[trainer.node_name()]
-        require_choice("PREC", options.PREC or "amp", ("fp16", "amp", "fp32"))
-        if options.PREC == "fp32" and cfg.PRECISION == "auto":
-            overridden += merge(cfg, {"PRECISION": "fp32"})
-        options.PREC = before[f"TRAINER.{trainer.node_name()}.PREC"] = ""
-    after = flatten(cfg)
-    # A key that the recipe varies is a variant on every data set, even where the values happen to agree.
-    changed = [
-        key
-        for key in effective(after).keys() - PLACING_KEYS
-        if key in overridden and (before.get(key) != after[key] or key in recipe.varying_keys() and not request.trained)
-    ]
+    plain = cfg.clone()
+    overridden = method.merge(cfg, request.overrides)
+    if not trainer.trains:
+        method.merge(cfg, {key: flatten(plain)[key] for key in overridden if key.startswith(TRAINING_KEYS)})
+    method.settle_precision(plain)
+    method.settle_precision(cfg)
+    before = flatten(plain) | {"MODEL.INIT_WEIGHTS": ""}  # its contents count, wherever it was named
+    # A key that the recipe varies is an override on every data set, even where the values happen to agree.
+    varied = [key for key in overridden if recipe.varies(key) and not request.trained]
+    after = of_row(flatten(cfg), trainer.trains)
+    changed = [key for key, value in after.items() if before.get(key) != value or key in varied]
 
     cfg.PROTOCOL, cfg.SEED, cfg.TRAINER.NAME = request.protocol, request.seed, method.trainer
     cfg.DATASET.update(
         ROOT=str(Path(request.root).expanduser().absolute()),
-        NAME=request.dataset.spec,
-        SOURCE=request.trained_on if target else "",
+        NAME=dataset.spec,
+        SOURCE=trained_on if request.source else "",
         NUM_SHOTS=request.shots,
         SUBSAMPLE_CLASSES=request.classes,
     )
@@ -121,13 +87,12 @@ def configure(request: Request, recipe: Recipe) -> tuple[CfgNode, Backbone, list
     return cfg, backbone, changed
 
 
-def _inherited(trained: Header, cfg: CfgNode, method: Method) -> dict[str, Any]:
+def _inherit(cfg: CfgNode, trained: Header, method: Method) -> None:
     """A model is evaluated with the settings that it was trained with, whether or not they are given again."""
-    config = flatten(method_defaults(method)) | trained.config  # a key that is newer than the model was at its default
-    settings = {key: value for key, value in effective(config).items() if key not in SCORING_KEYS}
-    settings.pop("MODEL.INIT_WEIGHTS", None)
-    known = flatten(cfg)
-    return {key: value for key, value in settings.items() if key in known or method.foreign}
+    config = flatten(method.defaults()) | trained.config  # a key that is newer than the model was at its default
+    for key, value in effective(config | {"MODEL.INIT_WEIGHTS": ""}).items():
+        if key not in SCORING_KEYS:
+            add_key(cfg, key, value)
 
 
 def _check(cfg: CfgNode) -> None:

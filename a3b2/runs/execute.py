@@ -11,7 +11,7 @@ from typing import Literal, TextIO
 import msgspec
 
 from a3b2 import records
-from a3b2.config import flatten
+from a3b2.config import flatten, require
 from a3b2.data import check_files
 from a3b2.engine import ClipTrainer, TrainerX, hardware
 from a3b2.engine.checkpoint import MODEL_FILE, Origin, find_checkpoint, is_ours, read_header
@@ -21,6 +21,7 @@ from a3b2.locks import locked
 from a3b2.records import Cost, Digests, Record, Start
 from a3b2.runs import state
 from a3b2.runs.environment import environment
+from a3b2.runs.naming import column_of
 from a3b2.runs.run import Run
 
 _OUT_OF_MEMORY = (
@@ -49,7 +50,10 @@ def execute(run: Run, need_checkpoint: bool = False, echo: bool = False) -> tupl
     """Finishes a run, from wherever it stopped. Returns its record, and whether any work was left."""
 
     def finished() -> Record | None:
-        return None if need_checkpoint and not state.has_checkpoint(run) else state.finished_record(run)
+        record = None if need_checkpoint and not state.has_checkpoint(run) else state.finished_record(run)
+        if record:
+            state.give_name(run)
+        return record
 
     if record := finished():
         return record, False
@@ -75,14 +79,18 @@ def execute(run: Run, need_checkpoint: bool = False, echo: bool = False) -> tupl
 def build_trainer(run: Run, precision: str = "") -> TrainerX:
     cfg = run.cfg.clone()
     cfg.OUTPUT_DIR = str(run.folder)
-    if precision and not run.method.foreign:
+    if precision in hardware.DTYPES:
         cfg.PRECISION = precision
     cfg.freeze()
     print(f"** Config **\n{cfg}")
     trainer = run.method.load()(cfg)
-    trainer.origin = Origin(run.identity, run.tags, run.digest, run.method.code)
+    trainer.origin = Origin(run.identity, run.digest)
     trainer.saved_config = run.config | flatten(run.cfg.MODEL.BACKBONE, "MODEL.BACKBONE.")  # local weights by path
     data = trainer.dm.dataset
+    require(
+        column_of(data.info, data.split_digest, data.official_split) == run.identity.column,
+        f"{data.info.id} has changed since this sweep began. Give the command again.",
+    )
     if data.info.own:  # the split may be one that we made, and the user's folder is never written to
         write_atomically(run.folder / "split.json", data.split.to_json())
     check_files(data.scored if run.evaluation or not run.trains else [*data.train_x, *data.scored])
@@ -92,6 +100,7 @@ def build_trainer(run: Run, precision: str = "") -> TrainerX:
 
 def _work(run: Run, start: Start) -> Record | None:
     device = hardware.pick_device(run.cfg)
+    print(f"Device: {hardware.describe(device)}. Precision: {start.precision}.")
     hardware.reset_peak_memory(device)
     trainer = build_trainer(run, start.precision)
     cached_before = trainer.clip.cached_images if isinstance(trainer, ClipTrainer) else 0

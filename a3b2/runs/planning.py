@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from a3b2.clip.tokenizer import tokenize_within
-from a3b2.config import flatten, require
-from a3b2.data import DatasetInfo, LoadedDataset, check_files, ensure_dataset, load_dataset
+from a3b2.config import require
+from a3b2.data import LoadedDataset, check_files
 from a3b2.errors import UserError
+from a3b2.methods.method import Method
 from a3b2.records import RESULT_FILE
-from a3b2.runs.configure import method_defaults
-from a3b2.runs.folders import Placer
-from a3b2.runs.methods import Method
-from a3b2.runs.protocols import Sweep, default_source, requests_of
-from a3b2.runs.run import Chain, Run, bind_data, describe
+from a3b2.runs.protocols import Sweep, requests_of
+from a3b2.runs.run import Chain, Description, Run, read_dataset, resolve
+from a3b2.runs.state import kept_from_format1
 from a3b2.runs.workers import Worker
 
 _SET_BY_OPTIONS = {
@@ -80,70 +79,65 @@ def make_plan(methods: Sequence[Method], sweep: Sweep, output: Path, beside: Seq
             overrides[key] = value
     sweep = dataclasses.replace(sweep, overrides=overrides | {"TEST.NO_TEST": False})
 
-    plan, placer = Plan(), Placer(output)
-    nodes = frozenset(method.load().node_name() for method in (*methods, *beside) if not method.foreign)
+    require(not sweep.name or len(methods) == 1, "--name names one row of a table, so give it with one method.")
+    plan, chains = Plan(), dict[Path, Chain]()
+    nodes = {method.node for method in (*methods, *beside)} - {""}
     plugins = any(method.label for method in methods)
     for method in methods:
         # Beside plug-ins, a config file is theirs, and the built-in methods keep their recipes.
         own = dataclasses.replace(sweep, config_file=None) if plugins and not method.label else sweep
-        part = Worker().call(_plan_method, method, own, nodes, fresh=method.foreign)
+        part = Worker().call(_plan_method, method, own, nodes, output, fresh=method.own_process)
         plan.refused += part.refused
-        for chain in part.chains:
-            placer.place_chain(chain)
-            training = chain.training
-            if sweep.stage == "test" and training.trains and not (training.folder / RESULT_FILE).exists():
-                reason = f"{training} is not trained yet: {training.folder} has no result. Train it first."
-                plan.refused[reason] += len(chain.evaluations)
-            else:
-                plan.chains.append(chain)
+        chains.update((chain.training.folder, chain) for chain in part.chains)  # two copies of a folder are one
+    plan.chains = list(chains.values())
     return plan
 
 
-def _plan_method(method: Method, sweep: Sweep, other_nodes: frozenset[str]) -> Plan:
-    """`other_nodes` are the option nodes of the sweep's other methods, whose overrides this one passes over."""
-    own = tuple(key.lower().rpartition(".")[0] + "." for key in flatten(method_defaults(method).TRAINER, "TRAINER."))
-    others = tuple({f"trainer.{node.lower()}." for node in other_nodes} - set(own))
+def _plan_method(method: Method, sweep: Sweep, nodes: set[str], output: Path) -> Plan:
+    """`nodes` are the option nodes of the sweep's methods. This one passes over the overrides for the others."""
+    others = tuple({f"trainer.{node.lower()}." for node in nodes} - {f"trainer.{method.node.lower()}."})
     overrides = {key: value for key, value in sweep.overrides.items() if not key.lower().startswith(others)}
+    method.load()  # a checkout registers its own data sets as it loads
 
-    plan, loaded = Plan(), _Loaded(sweep)
-    for requests in requests_of(method, dataclasses.replace(sweep, overrides=overrides)):
-        runs: list[Run] = []
-        for request in requests:
+    plan, load = Plan(), _Datasets(sweep.download)
+    for first, *tests in requests_of(method, dataclasses.replace(sweep, overrides=overrides)):
+        try:
+            training = kept_from_format1(resolve(first, output, load), output)
+            require(
+                sweep.stage != "test" or not training.trains or (training.folder / RESULT_FILE).exists(),
+                f"{training} is not trained yet: {training.folder} has no result. Train it first.",
+            )
+        except UserError as error:
+            plan.refused[str(error)] += len(tests) + (sweep.stage != "test" or not tests)
+            continue
+        plan.chains.append(chain := Chain(training, []))
+        for test in tests:
+            source = training.identity.column if test.dataset != first.dataset else None
             try:
-                run = describe(request, evaluation=bool(runs))
-                bind_data(run, loaded.get(run, request.dataset))
+                run = kept_from_format1(resolve(dataclasses.replace(test, source=source), output, load), output)
+                chain.evaluations.append(dataclasses.replace(run, model=training.folder))
             except UserError as error:
-                plan.refused[str(error)] += 1 if runs else len(requests)
-                if not runs:
-                    break
-            else:
-                if request.protocol == "transfer" and request.trained_on != default_source().id:
-                    run.tags.append(f"source={request.trained_on}")
-                runs.append(run)
-        if runs:
-            plan.chains.append(Chain(runs[0], runs[1:]))
+                plan.refused[str(error)] += 1
     return plan
 
 
-class _Loaded:
+class _Datasets:
     """Fetches and reads each data set once for a whole plan, and remembers why one cannot be read."""
 
-    def __init__(self, sweep: Sweep) -> None:
-        self._sweep = sweep
-        self._datasets: dict[tuple[str, str], LoadedDataset | UserError] = {}
+    def __init__(self, download: bool) -> None:
+        self._download = download
+        self._read: dict[tuple[str, str], LoadedDataset | UserError] = {}
 
-    def get(self, run: Run, info: DatasetInfo) -> LoadedDataset:
-        key = (info.spec, run.placement.classes)
-        if key not in self._datasets:
+    def __call__(self, run: Description) -> LoadedDataset:
+        key = (run.request.dataset.spec, run.request.classes)
+        if key not in self._read:
             try:
-                if self._sweep.download:
-                    ensure_dataset(info, run.cfg.DATASET.ROOT)
-                self._datasets[key] = dataset = load_dataset(run.cfg)
+                self._read[key] = dataset = read_dataset(run, self._download)
                 check_files(dataset.scored)
                 tokenize_within(dataset.classnames, run.backbone.context_length)
             except UserError as error:
-                self._datasets[key] = error
-        found = self._datasets[key]
+                self._read[key] = error
+        found = self._read[key]
         if isinstance(found, UserError):
             raise found
         return found

@@ -1,18 +1,16 @@
 """The four protocols: which runs each one needs. This is their only definition."""
 
-import dataclasses
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from a3b2.config import require, require_choice
 from a3b2.data import DatasetInfo, all_datasets, find_dataset
+from a3b2.methods.method import Method
+from a3b2.papers import DEFAULT_SOURCE, PROTOCOLS
 from a3b2.runs.configure import Request
-from a3b2.runs.methods import Method
 
-PROTOCOLS = ("base2new", "fewshot", "xdataset", "domaingen")
 STAGES = ("all", "train", "test")
 ALL_SHOTS = (1, 2, 4, 8, 16)
 ALL_SEEDS = (1, 2, 3)
@@ -29,20 +27,17 @@ class Sweep:
     root: str | Path = "data"
     config_file: str | Path | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    name: str | None = None
     download: bool = True
-
-
-def default_source() -> DatasetInfo:
-    return next(info for info in all_datasets() if info.default_source)
 
 
 def requests_of(method: Method, sweep: Sweep) -> Iterator[list[Request]]:
     """Each training run, followed by its evaluations."""
-    require_choice("protocol", sweep.protocol, PROTOCOLS)
+    require_choice("protocol", sweep.protocol, list(PROTOCOLS))
     require_choice("stage", sweep.stage, STAGES)
     transfer = sweep.protocol in ("xdataset", "domaingen")
     require(transfer or sweep.source is None, "--source is for the xdataset and domaingen protocols.")
-    source = find_dataset(sweep.source) if sweep.source else default_source()
+    source = find_dataset(sweep.source or DEFAULT_SOURCE)
     datasets = _datasets(sweep)
     for dataset in [source] if transfer else datasets:
         for shots in sweep.shots:
@@ -51,20 +46,20 @@ def requests_of(method: Method, sweep: Sweep) -> Iterator[list[Request]]:
                     method=method,
                     protocol="transfer" if transfer else "base2new" if sweep.protocol == "base2new" else "fewshot",
                     dataset=dataset,
-                    trained_on=dataset.id,
                     classes="base" if sweep.protocol == "base2new" else "all",
                     shots=shots,
                     seed=seed,
                     root=sweep.root,
                     config_file=sweep.config_file,
                     overrides=sweep.overrides,
+                    name=sweep.name,
                 )
                 if sweep.stage == "train" or sweep.protocol == "fewshot":
                     yield [training]
                 elif transfer:
-                    yield [training, *(dataclasses.replace(training, dataset=t) for t in datasets if t != source)]
+                    yield [training, *(replace(training, dataset=t, evaluation=True) for t in datasets if t != source)]
                 else:
-                    yield [training, dataclasses.replace(training, classes="new")]
+                    yield [training, replace(training, classes="new", evaluation=True)]
 
 
 def _datasets(sweep: Sweep) -> list[DatasetInfo]:
@@ -72,7 +67,4 @@ def _datasets(sweep: Sweep) -> list[DatasetInfo]:
     if sweep.protocol == "xdataset":
         paper = [info for info in paper if not info.default_source]
     chosen = (paper if str(name).lower() == "all" else [find_dataset(name)] for name in sweep.datasets)
-    datasets = list(dict.fromkeys(info for group in chosen for info in group))
-    repeated = [name for name, count in Counter(info.id for info in datasets).items() if count > 1]
-    require(not repeated, f"Two of the data sets would both be called {repeated and repeated[0]}. Rename one.")
-    return datasets
+    return list(dict.fromkeys(info for group in chosen for info in group))

@@ -1,77 +1,58 @@
 """One run, described in full before any work is done."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from yacs.config import CfgNode
 
 from a3b2.clip import Backbone
 from a3b2.config import flatten, require
-from a3b2.data import LoadedDataset, load_dataset
-from a3b2.files import digest
-from a3b2.records import Identity
-from a3b2.runs.code import is_shipped
-from a3b2.runs.configure import Request, configure, method_defaults
-from a3b2.runs.methods import Method
-from a3b2.runs.recipes import find_recipe
-from a3b2.runs.settings import SCORING_KEYS, effective, portable, settings_digest, tags_for
+from a3b2.data import LoadedDataset, ensure_dataset, load_dataset
+from a3b2.engine.checkpoint import find_checkpoint
+from a3b2.files import file_digest
+from a3b2.identity import Identity, Row
+from a3b2.methods.method import Method
+from a3b2.runs.configure import Request, configure
+from a3b2.runs.naming import column_of, folder_of, row_of
+from a3b2.runs.settings import PATH_KEYS, effective, settings_digest
 
 
-@dataclass(kw_only=True)
-class Run:
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """What is known of a run without reading its data."""
+
     request: Request
+    method: Method
     cfg: CfgNode
     backbone: Backbone
-    placement: Identity  # with an empty variant: see `identity`
-    tags: list[str]  # how training departs from the shipped recipe
-    scoring_tags: list[str]  # how scoring departs from the whole official test split
-    config: dict[str, Any]  # without machine paths
-    settings: dict[str, Any]  # what changes the result: the config's part of it, and digests of inputs
+    row: Row
+    config: dict[str, Any]  # by dotted key, with names and digests in place of this machine's paths
     defaults: dict[str, Any]
-    case_keys: set[str]  # the settings that its recipe varies by data set or shots
     display_name: str
     footnotes: list[str]
     trains: bool
-    evaluation: bool = False
-    folder: Path = Path()
-    model: Path | None = None  # the checkpoint, or the training run's folder, that an evaluation loads
+    evaluation: bool
 
-    @property
-    def method(self) -> Method:
-        return self.request.method
 
-    @property
-    def identity(self) -> Identity:
-        return msgspec.structs.replace(self.placement, variant=",".join(self.tags + self.scoring_tags))
+@dataclass(frozen=True, kw_only=True)
+class Run(Description):
+    identity: Identity
+    settings: dict[str, Any]  # what changes this run's result: the config's part of it, and digests of its inputs
+    folder: Path
+    model: Path | None  # the checkpoint, or the training run's folder, that an evaluation loads
 
     @property
     def digest(self) -> str:
         return settings_digest(self.settings, self.defaults)
 
-    def shared_settings(self) -> dict[str, Any]:
-        """Those that are the same for every data set and number of shots."""
-        varying = {"data", "DATASET.NAME", "DATASET.NUM_SHOTS"}
-        varying.update(self.config if self.method.checkout else self.case_keys)
-        return {key: value for key, value in self.settings.items() if key not in varying}
-
-    def case_settings(self, dataset: str, shots: int) -> dict[str, Any]:
-        """What the recipe gives a training run that differs from this one in its data set and shots."""
-        info = replace(self.request.dataset, id=dataset)
-        settings = describe(replace(self.request, dataset=info, trained_on=dataset, shots=shots)).settings
-        return {key: settings[key] for key in self.case_keys & settings.keys()}
-
     def __str__(self) -> str:
-        identity = self.identity
-        data = (
-            identity.dataset
-            if identity.trained_on == identity.dataset
-            else f"{identity.trained_on}->{identity.dataset}"
-        )
-        classes = {"all": "", "base": " base", "new": " novel"}[identity.classes]
-        variant = f" [{identity.variant}]" if identity.variant else ""
-        return f"{identity.method}{variant} {data}{classes}, {identity.shots} shots, seed {identity.seed}"
+        of = self.identity
+        tags = ",".join(of.tags)
+        data = f"{of.source.dataset}->" * of.is_target + of.column.dataset
+        classes = {"all": "", "base": " base", "new": " novel"}[of.classes]
+        return f"{of.row.method}{f' [{tags}]' * bool(tags)} {data}{classes}, {of.shots} shots, seed {of.seed}"
 
 
 @dataclass
@@ -86,65 +67,84 @@ class Chain:
         return [self.training, *self.evaluations]
 
 
-def describe(request: Request, evaluation: bool = False) -> Run:
-    """Resolves and checks the config. Reads no data."""
+def describe(request: Request) -> Description:
     method, trainer = request.method, request.method.load()
-    recipe = find_recipe(method, request.protocol, request.config_file)
-    if request.shipped_options:
-        recipe = recipe.with_options_of(find_recipe(method, request.protocol))
+    require(not request.name or request.name.isprintable(), "--name must be one line of text.")
+    recipe = method.recipe(request.protocol, request.config_file)
+    if request.shipped_options and method.node and not recipe.own:
+        recipe = recipe.with_options_of(method.recipe(request.protocol))
     cfg, backbone, changed = configure(request, recipe)
-    config = portable(cfg, backbone, request.dataset.name)
-    origin = request.trained.origin if request.trained else None
-    tags = list(origin.tags) if origin else [] if recipe.shipped else [f"recipe={recipe.name}"]
-    if method.code and is_shipped(method.file) and not origin:  # no longer the authors' method
-        tags.append(f"code={method.code[:6]}")
-    inputs = {"method": method.id, "stage": "evaluation" if evaluation else "training"}
-    inputs["plug-in code" if method.label else "code"] = method.code
-    if method.checkout:  # its train.py may vary any key by data set, so its YAML stands for them
-        inputs["config file"] = digest(recipe.settings)[:12]
+    config = {key: value for key, value in flatten(cfg).items() if key not in PATH_KEYS}
+    config["DATASET.NAME"], config["MODEL.BACKBONE.NAME"] = request.dataset.name, backbone.name
+    config["MODEL.BACKBONE.WEIGHTS"] = backbone.weights_digest() if backbone.local_file else ""
+    if cfg.MODEL.INIT_WEIGHTS:
+        config["MODEL.INIT_WEIGHTS"] = file_digest(find_checkpoint(Path(cfg.MODEL.INIT_WEIGHTS)))[:12]
     notes = [trainer.footnotes] if isinstance(trainer.footnotes, str) else trainer.footnotes
     inferred = ["The recipe is inferred, not released by the method's authors."] * (recipe.origin == "inferred")
-    defaults = flatten(method_defaults(method)) | {"code": ""}
-    scoring = [key for key in SCORING_KEYS if config[key] != defaults[key]]
-    return Run(
+    return Description(
         request=request,
+        method=method,
         cfg=cfg,
         backbone=backbone,
-        placement=Identity(
-            protocol=request.protocol,
-            method=method.id,
-            backbone=backbone.name,
-            recipe=origin.identity.recipe if origin else recipe.name,
-            variant="",
-            trained_on=request.trained_on,
-            dataset=request.dataset.id,
-            classes=request.classes,
-            shots=request.shots,
-            seed=request.seed,
-        ),
-        tags=tags + tags_for(set(changed) - SCORING_KEYS.keys(), config),
-        scoring_tags=tags_for(scoring, config),
+        row=row_of(request, recipe, config, backbone, changed),
         config=config,
-        settings=effective(config) | inputs,
-        defaults=defaults,
-        case_keys=recipe.varying_keys(),
-        display_name=method.id if method.label else trainer.display_name or method.trainer,
+        defaults=flatten(method.defaults()) | {"code": "", "template": "", "epoch": ""},
+        # An inherited name would pass a user's method off as the one that it extends.
+        display_name=vars(trainer).get("display_name") or (method.id if method.label else method.trainer),
         footnotes=[*notes, *recipe.footnotes, *inferred] if trainer.trains else [],
         trains=trainer.trains,
-        evaluation=evaluation,
+        evaluation=request.evaluation,
     )
 
 
-def bind_data(run: Run, dataset: LoadedDataset | None = None) -> None:
-    """Makes the data part of the run's settings, unless it is a benchmark with its official split."""
-    dataset = dataset or load_dataset(run.cfg)
-    if not run.evaluation:
-        require(not dataset.info.test_only, f"{dataset.info.id} is a test set only. Use --protocol domaingen.")
+def read_dataset(run: Description, download: bool = True) -> LoadedDataset:
+    if download:
+        ensure_dataset(run.request.dataset, run.cfg.DATASET.ROOT)
+    return load_dataset(run.cfg)
+
+
+def resolve(request: Request, output: Path, load: Callable[[Description], LoadedDataset] = read_dataset) -> Run:
+    """Reads the data set's lists, but nothing in `output`."""
+    described = describe(request)
+    cfg, dataset, info = described.cfg, load(described), request.dataset
+    if not request.evaluation:
+        require(not info.test_only, f"{info.id} is a test set only. Use --protocol domaingen.")
         require(
-            dataset.val or run.cfg.TEST.FINAL_MODEL != "best_val",
-            f"{dataset.info.id} has no validation split, and best_val must not select on its test split.",
+            dataset.val or cfg.TEST.FINAL_MODEL != "best_val",
+            f"{info.id} has no validation split, and best_val must not select on its test split.",
         )
-    official = dataset.info.benchmark and dataset.official_split
-    run.settings["data"] = "official" if official else dataset.split_digest[:12]
-    if not dataset.official_split:
-        run.scoring_tags.append(f"splitfile={dataset.split_digest[:6]}")
+    column = column_of(info, dataset.split_digest, dataset.official_split)
+    if request.trained and request.trained.identity and not request.source:
+        require(
+            request.trained.identity.column == column,
+            f"The images, classes, split or template of {info.id} are not those that {request.checkpoint} was trained "
+            "with, so it could be tested on what it has seen. Train it again. For a transfer between two folders of "
+            "one name, give the first as DATASET.SOURCE.",
+        )
+    identity = Identity(
+        protocol=request.protocol,
+        row=described.row,
+        source=request.source or column,
+        column=column,
+        is_target=bool(request.source),
+        classes=request.classes,
+        split=cfg.TEST.SPLIT,
+        sample=cfg.TEST.SAMPLE,
+        shots=request.shots,
+        seed=request.seed,
+    )
+    inputs = {
+        "method": request.method.id,
+        "stage": "evaluation" if request.evaluation else "training",
+        "code": request.method.code.version,
+        "data": dataset.split_digest[:12] if column.split else "official",
+        "template": column.template,
+        "epoch": dict(described.row.departures).get("epoch", ""),
+    }
+    return Run(
+        **vars(described),
+        identity=identity,
+        settings=effective(described.config) | inputs,
+        folder=output.expanduser().absolute() / folder_of(identity, request.method, request.evaluation),
+        model=request.checkpoint,
+    )

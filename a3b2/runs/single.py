@@ -1,7 +1,5 @@
-"""One run, from what CoOp's train.py is given."""
+"""From what CoOp's train.py is given to a request."""
 
-import contextlib
-import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,28 +7,21 @@ from typing import Any
 from yacs.config import CfgNode
 
 from a3b2.config import TASKS, flatten, get_cfg_default, merge, read_yaml, require, require_choice
-from a3b2.data import ensure_dataset, find_dataset
-from a3b2.engine.checkpoint import MODEL_FILE, Header, epoch_of, find_checkpoint, is_ours, read_header
-from a3b2.files import data_root, output_root
-from a3b2.records import DamagedFile, read_record
+from a3b2.data import DatasetInfo, find_dataset
+from a3b2.data.loading import read_contents
+from a3b2.engine.checkpoint import find_checkpoint, is_ours, read_header
+from a3b2.files import data_root
+from a3b2.identity import Column, Identity, Protocol
+from a3b2.papers import DEFAULT_SOURCE
 from a3b2.runs.configure import Request
-from a3b2.runs.folders import Placer
-from a3b2.runs.methods import Catalog, Method
-from a3b2.runs.protocols import default_source
-from a3b2.runs.recipes import find_recipe
-from a3b2.runs.run import Run, bind_data, describe
-from a3b2.runs.settings import PLACING_KEYS
-from a3b2.runs.state import model_digest
+from a3b2.runs.methods import Catalog
+from a3b2.runs.naming import column_of
+from a3b2.runs.settings import REQUEST_KEYS
 
-_REQUEST_KEYS = {
-    "SEED",
-    "OUTPUT_DIR",
-    "DATASET.ROOT",
-    *(key for key in PLACING_KEYS if not key.startswith("MODEL.")),
-}
+_NO_OVERRIDES = {"SEED", "OUTPUT_DIR", "DATASET.ROOT", *REQUEST_KEYS}
 
 
-def single_run(
+def single_request(
     catalog: Catalog,
     overrides: Mapping[str, Any],
     *,
@@ -39,65 +30,57 @@ def single_run(
     eval_only: bool = False,
     model_dir: str | None = None,
     load_epoch: int | None = None,
-) -> Run:
+    name: str | None = None,
+) -> tuple[Request, Path | None]:
+    """Also returns the run's folder, if one was given."""
     from_dataset = flatten(read_yaml(Path(dataset_config_file))) if dataset_config_file else {}
     from_method = flatten(read_yaml(Path(config_file))) if config_file and Path(config_file).is_file() else {}
     overrides = dict(overrides)
     task = overrides.pop("TASK", None)  # MMRL's scripts name the protocol so, and expect the data set's own values
-    given = {
-        k.upper(): v for k, v in {**from_dataset, **from_method, **overrides}.items() if k.upper() in _REQUEST_KEYS
-    }
-    asked = _read_request(given, task)
+    given = {k.upper(): v for k, v in (from_dataset | from_method | overrides).items() if k.upper() in _NO_OVERRIDES}
+    asked = _read(given, task)
     require(eval_only or not (model_dir or load_epoch), "--model-dir and --load-epoch need --eval-only.")
     require(eval_only or not asked.DATASET.SOURCE, "DATASET.SOURCE is for --eval-only.")
     method = catalog.find(asked.TRAINER.NAME)
-    trains = method.load().trains  # a checkout registers its own data sets as it loads
+    needs_model = method.load().trains and eval_only  # a checkout registers its own data sets as it loads
+    require(model_dir or not needs_model, f"{method.id} is trained, so it cannot be evaluated without --model-dir.")
     dataset, classes = find_dataset(asked.DATASET.NAME), asked.DATASET.SUBSAMPLE_CLASSES
 
-    path, header = _checkpoint(method, model_dir, load_epoch) if eval_only and trains else (None, None)
-    origin = header.identity if header else None
-    if origin:
-        require(origin.method == method.id, f"{path} was trained with {origin.method}, not with {method.id}.")
-        trained_on = origin.trained_on
-    elif asked.DATASET.SOURCE:
-        trained_on = find_dataset(asked.DATASET.SOURCE).id
-    elif path and classes == "all" and "DATASET.NUM_SHOTS" not in given:
-        trained_on = default_source().id  # CoOp's scripts give neither exactly when they test a transfer
-    else:
-        trained_on = dataset.id
-    hints = (asked.PROTOCOL, Path(config_file or "").stem, origin and origin.protocol)
-    transfer = "transfer" in hints or trained_on != dataset.id
+    path = find_checkpoint(Path(str(model_dir)), load_epoch) if needs_model else None
+    header = read_header(path) if path and is_ours(path) else None
+    trained = header.identity if header else None
+    if trained:
+        require(trained.row.method == method.id, f"{path} was trained with {trained.row.method}, not with {method.id}.")
+    named = find_dataset(asked.DATASET.SOURCE) if asked.DATASET.SOURCE else None
+    if path and not trained and classes == "all" and "DATASET.NUM_SHOTS" not in given:
+        named = named or find_dataset(DEFAULT_SOURCE)  # CoOp's scripts give neither exactly when they test a transfer
+    source = _source(dataset, named, trained)
+    transfer = source or "transfer" in (asked.PROTOCOL, Path(config_file or "").stem, trained and trained.protocol)
+    protocol: Protocol = "base2new" if classes != "all" else "transfer" if transfer else "fewshot"
 
+    in_recipe = method.recipe(protocol, config_file).settings  # a data set's file gives way to the method's
+    settings = {key: value for key, value in from_dataset.items() if key not in in_recipe} | overrides
     request = Request(
         method=method,
-        protocol="base2new" if classes != "all" else "transfer" if transfer else "fewshot",
+        protocol=protocol,
         dataset=dataset,
-        trained_on=trained_on,
+        source=source,
         classes=classes,
-        shots=origin.shots if origin else asked.DATASET.NUM_SHOTS,
-        seed=origin.seed if origin else asked.SEED,
+        shots=trained.shots if trained else asked.DATASET.NUM_SHOTS,
+        seed=trained.seed if trained else asked.SEED,
         root=asked.DATASET.ROOT or data_root(),
         config_file=config_file,
-        shipped_options=bool(task) and not method.foreign,
+        shipped_options=bool(task),
+        overrides={key: value for key, value in settings.items() if key.upper() not in _NO_OVERRIDES},
+        name=name,
+        evaluation=eval_only,
+        checkpoint=path,
         trained=header,
     )
-    run = describe(dataclasses.replace(request, overrides=_remaining(request, from_dataset, overrides)), eval_only)
-    ensure_dataset(dataset, run.cfg.DATASET.ROOT)
-    bind_data(run)
-    if trains:
-        run.tags += _departures(run, header, path)
-    run.model = path
-    run.settings.update(("epoch", tag.removeprefix("epoch=")) for tag in run.tags if tag.startswith("epoch="))
-    if "OUTPUT_DIR" in given:
-        run.folder = Path(asked.OUTPUT_DIR).expanduser().absolute()
-    else:
-        Placer(output_root()).place(run)
-    if path and not origin:
-        _refuse_other_checkpoints(run)
-    return run
+    return request, Path(asked.OUTPUT_DIR).expanduser().absolute() if "OUTPUT_DIR" in given else None
 
 
-def _read_request(given: Mapping[str, Any], task: str | None) -> CfgNode:
+def _read(given: Mapping[str, Any], task: str | None) -> CfgNode:
     asked = get_cfg_default()
     merge(asked, given)
     require(asked.TRAINER.NAME, "Name the method with --trainer.")
@@ -113,47 +96,12 @@ def _read_request(given: Mapping[str, Any], task: str | None) -> CfgNode:
     return asked
 
 
-def _checkpoint(method: Method, model_dir: str | None, epoch: int | None) -> tuple[Path, Header | None]:
-    require(model_dir, f"{method.id} is trained, so it cannot be evaluated without --model-dir.")
-    path = find_checkpoint(Path(str(model_dir)), epoch)
-    return path, read_header(path) if is_ours(path) else None
-
-
-def _refuse_other_checkpoints(run: Run) -> None:
-    """An authors' checkpoint does not say its seed, so two of them can be given one folder."""
-    with contextlib.suppress(DamagedFile, FileNotFoundError):
-        require(
-            read_record(run.folder).digests.checkpoint == model_digest(run),
-            f"{run.folder} holds another checkpoint's result. Give this one's --seed, or another --output-dir.",
-        )
-
-
-def _remaining(request: Request, from_dataset: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The overrides that the request does not hold. A data set's file gives way to the method's."""
-    recipe = find_recipe(request.method, request.protocol, request.config_file)
-    settings = {key: value for key, value in from_dataset.items() if key not in recipe.settings} | dict(overrides)
-    return {key: value for key, value in settings.items() if key.upper() not in _REQUEST_KEYS}
-
-
-def _departures(run: Run, header: Header | None, path: Path | None) -> list[str]:
-    """Tags for whatever a protocol would not have done, so that tables keep such a run apart."""
-    identity = run.identity
-    origin = header.identity if header else None
-    tags = {}
-    if path and not origin:
-        tags["model"] = "imported"
-    epoch = epoch_of(path) if path and path.name != MODEL_FILE else None
-    if epoch and (epoch != run.cfg.OPTIM.MAX_EPOCH or run.cfg.TEST.FINAL_MODEL == "best_val"):
-        tags["epoch"] = str(epoch)
-    if header and header.origin and run.method.edited_since(header.origin.code):
-        tags["code"] = run.method.code[:6] or "released"
-    trained_classes = origin.classes if origin else "" if path else identity.classes
-    if trained_classes not in ("", "base" if identity.protocol == "base2new" else "all"):
-        tags["trained"] = trained_classes
-    if origin and origin.protocol != identity.protocol:
-        tags["recipe"] = origin.recipe
-    if identity.trained_on != default_source().id and (
-        identity.protocol == "transfer" or identity.trained_on != identity.dataset
-    ):
-        tags["source"] = identity.trained_on
-    return [f"{name}={value}" for name, value in tags.items() if f"{name}={value}" not in run.tags]
+def _source(dataset: DatasetInfo, named: DatasetInfo | None, trained: Identity | None) -> Column | None:
+    """What the model was trained on, if that is not the data set that it is tested on."""
+    if trained and trained.column.dataset != dataset.id:
+        return trained.source
+    if named is None or named == dataset:
+        return None
+    column = column_of(named, read_contents(named, "").digest if named.own else "")  # a benchmark need not be here
+    require(not trained or trained.column == column, f"The model was not trained on {named.spec} as it is now.")
+    return trained.source if trained else column

@@ -1,42 +1,58 @@
 """What a run's folder already holds, and whether it can be trusted."""
 
+import contextlib
+import dataclasses
+import datetime
 from pathlib import Path
 
-from a3b2 import records
+from a3b2 import format1, records
 from a3b2.config import require
 from a3b2.engine.checkpoint import MODEL_FILE, RESUME_FILE, find_checkpoint, is_ours, read_checkpoint, read_header
-from a3b2.engine.hardware import pick_device, pick_precision
+from a3b2.engine.hardware import pick_device
 from a3b2.errors import UserError, some
 from a3b2.files import file_digest, write_atomically
+from a3b2.identity import Identity
 from a3b2.records import RESULT_FILE, START_FILE, DamagedFile, Record, Start
+from a3b2.runs.naming import folder_of
 from a3b2.runs.run import Run
 from a3b2.runs.settings import differences
 
 LOG_FILE = "log.txt"
 
 
+def kept_from_format1(run: Run, output: Path) -> Run:
+    """Format 1 named runs on own images or local weights without a digest. Such a run stays where it is."""
+    former = output.expanduser().absolute() / folder_of(run.identity, run.method, run.evaluation, format1.NEW_TAGS)
+    stored = _stored(former) if former != run.folder else None
+    return dataclasses.replace(run, folder=former) if stored and stored.identity == run.identity else run
+
+
+def _stored(folder: Path) -> Start | None:
+    for read in (records.read_record, records.read_start):
+        with contextlib.suppress(DamagedFile, FileNotFoundError, NotADirectoryError):
+            return read(folder)
+    return None
+
+
 def stored_start(run: Run, folder: Path) -> Start | None:
-    """Refuses a folder that was made for other settings."""
-    for name, read in ((START_FILE, records.read_start), (RESULT_FILE, records.read_record)):
-        if (folder / name).exists():
-            try:
-                stored = read(folder)
-            except DamagedFile:
-                continue
-            changed = differences(
-                {**stored.settings, "SEED": stored.identity.seed},
-                {**run.settings, "SEED": run.cfg.SEED},
-                run.defaults,
-            )
-            if changed:
-                raise UserError(
-                    f"{folder} holds a run with other settings: {some(changed, 10)}. Choose another folder."
-                )
-            return stored
+    """Refuses a folder that holds another run."""
+    if stored := _stored(folder):
+        was, wanted = stored.settings | {"SEED": stored.identity.seed}, run.settings | {"SEED": run.cfg.SEED}
+        if run.method.code.matches(stored.settings.get("code", "")):
+            del wanted["code"]
+        changed = differences(was, wanted, run.defaults)
+        if not changed and stored.format > 1 and stored.identity != run.identity:  # format 1 kept no whole recipe
+            changed = [f"its name was {_name(stored.identity)}, is {_name(run.identity)}"]
+        require(not changed, f"{folder} holds a run with other settings: {some(changed, 10)}. Choose another folder.")
+        return stored
     others = [name for name in (LOG_FILE, MODEL_FILE, RESUME_FILE, RESULT_FILE) if (folder / name).exists()]
     if others and not (folder / START_FILE).exists():
         raise UserError(f"{folder} holds a {others[0]} that is not from this run. Choose another folder.")
     return None
+
+
+def _name(identity: Identity) -> str:
+    return "+".join([identity.row.recipe, *identity.tags])
 
 
 def finished_record(run: Run) -> Record | None:
@@ -47,13 +63,23 @@ def finished_record(run: Run) -> Record | None:
     try:
         record = records.read_record(run.folder)
         records.read_predictions(run.folder)
-        if run.evaluation:
-            return record if not run.trains or record.digests.checkpoint == model_digest(run) else None
-        # Weights may have been deleted to save space. That loses no result.
-        model = run.folder / MODEL_FILE
-        return record if not model.exists() or read_header(model).digest == record.digests.checkpoint else None
+        if record.digests.checkpoint == _present_digest(run, record):
+            return record
     except (UserError, FileNotFoundError):
         return None
+    # An authors' checkpoint does not say its seed, so two of them can be given one folder.
+    require(
+        run.request.trained or not run.request.checkpoint,
+        f"{run.folder} holds another checkpoint's result. Give this one's --seed, or another --output-dir.",
+    )
+    return None
+
+
+def _present_digest(run: Run, record: Record) -> str:
+    if run.evaluation:
+        return model_digest(run) if run.trains else ""
+    model = run.folder / MODEL_FILE  # Weights may have been deleted to save space. That loses no result.
+    return read_header(model).digest if model.exists() else record.digests.checkpoint
 
 
 def model_digest(run: Run) -> str:
@@ -73,6 +99,11 @@ def has_checkpoint(run: Run) -> bool:
     return True
 
 
+def give_name(run: Run) -> None:
+    if run.request.name is not None:
+        records.set_labels(run.folder, name=run.request.name.strip())
+
+
 def claim(run: Run) -> Start:
     """Marks the folder as this run's. Its precision stays what it was when the run first started."""
     stored = stored_start(run, run.folder)
@@ -86,13 +117,14 @@ def claim(run: Run) -> Start:
         inherited = [elsewhere / name for name in (MODEL_FILE, RESUME_FILE) if stored and (elsewhere / name).exists()]
         require(inherited or elsewhere.resolve() == run.folder.resolve(), f"{elsewhere} holds no run to resume.")
 
-    device = pick_device(run.cfg)
-    if run.method.foreign:
-        precision = "fp32" if device.type == "cpu" else "the trainer's own"
-    else:
-        precision = stored.precision if stored else pick_precision(run.cfg.PRECISION, device)
-    start = Start(identity=run.identity, settings=run.settings, precision=precision)
+    start = Start(
+        identity=run.identity,
+        settings=run.settings,
+        precision=run.method.precision(stored.precision if stored else run.cfg.PRECISION, pick_device(run.cfg)),
+        started=stored.started if stored else datetime.datetime.now(datetime.timezone.utc),
+    )
     records.write_start(run.folder, start)
+    give_name(run)
     for path in inherited:
         write_atomically(run.folder / path.name, path.read_bytes())
     for leftover in (*run.folder.glob(".*.partial"), run.folder / records.ERROR_FILE):

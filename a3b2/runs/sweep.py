@@ -36,7 +36,7 @@ class Summary:
 def finish_chain(chain: Chain, worker: Worker, report: Callable[[Run, Outcome], None]) -> None:
     def finish(run: Run, need_checkpoint: bool = False) -> Outcome:
         try:
-            fresh = run.method.foreign and (need_checkpoint or not finished_record(run))
+            fresh = run.method.own_process and (need_checkpoint or not finished_record(run))
             return worker.call(attempt, run, need_checkpoint, fresh=fresh)
         except UserError as error:
             return Outcome("failed", str(error))

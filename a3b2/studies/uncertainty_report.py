@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from a3b2 import papers
 from a3b2.errors import UserError
 from a3b2.files import write_atomically
-from a3b2.output_parser import names
-from a3b2.output_parser.aggregating.boards import grouped
 from a3b2.output_parser.aggregating.table import Table, listing
+from a3b2.output_parser.names import grouped
 from a3b2.output_parser.rendering.formats import as_csv, render, write_tables
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ def _write_figure(bins: list[dict[str, Any]], ranked: "DataFrame", to: Path) -> 
 
     tests = grouped([e for e in bins if e["confidence"] != EVERY_BIN], lambda e: (e["dataset"], e["classes"]))
     titles = [
-        f"{names.dataset_title(dataset)}, {'novel' if classes == 'new' else classes}\n{what}"
+        f"{papers.DATASETS.get(dataset, dataset)}, {'novel' if classes == 'new' else classes}\n{what}"
         for dataset, classes in tests
         for what in ("Accuracy", "Image update", "Image experts", "Text experts")
     ]

@@ -6,17 +6,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import msgspec
+from msgspec.structs import replace
 
 from a3b2.errors import UserError
 from a3b2.output_parser import names
-from a3b2.output_parser.aggregating.boards import SETTING_TAGS, Board, make_boards
+from a3b2.output_parser.aggregating.boards import Board, make_boards
+from a3b2.output_parser.aggregating.naming import AVERAGE, average_title
 from a3b2.output_parser.aggregating.results import results_table
 from a3b2.output_parser.aggregating.table import Column, Table
 from a3b2.output_parser.names import printable
-from a3b2.output_parser.reading.collect import collect_folders
-from a3b2.output_parser.reading.run import only_tags
+from a3b2.output_parser.reading.collect import Collection, collect_folders
+from a3b2.output_parser.reading.run import Run
 from a3b2.output_parser.rendering.formats import render, write_tables
+from a3b2.records import Labels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,13 +46,19 @@ def _boards(rows: Mapping[str, Sequence[Path]], protocol: str, problems: list[st
     for label, folders in rows.items():
         found = collect_folders(folders)
         problems += found.problems
-        for run in found.runs:
-            variant = only_tags(run.identity.variant, *SETTING_TAGS, "splitfile")  # the label says the rest
-            runs.append(msgspec.structs.replace(run.renamed(method=label, variant=variant), name=label))
-    boards = make_boards(runs, None if protocol == "transfer" else protocol)
+        runs += [_as_variant(run, label) for run in found.runs]
+    boards = make_boards(Collection(runs, []), None if protocol == "transfer" else protocol)
     for board in boards:
         board.rows.sort(key=lambda row: list(rows).index(row.method))
     return boards
+
+
+def _as_variant(run: Run, label: str) -> Run:
+    """The label stands for the method and its settings. The table still says if its code or recipe was edited."""
+    row = run.identity.row
+    recipe_digest = "" if row.other_recipe else row.recipe_digest
+    row = replace(row, method=label, other_recipe=False, recipe_digest=recipe_digest, overrides=())
+    return replace(run.with_identity(row=row), display_name=label, labels=Labels())
 
 
 def _table(title: str, board: Board) -> Table:
@@ -78,7 +86,7 @@ def _write_figure(titled: list[tuple[str, Board]], to: Path, name: str) -> None:
         figure, grid = panels(titles, height=1.8, columns=3, sharey=True)
         for axes, (_, board) in zip(grid, titled, strict=True):
             _draw(axes, board, marks)
-        figure.supylabel(f"{names.average_title(titled[0][1].averaged)}: accuracy (%)")
+        figure.supylabel(f"{average_title(titled[0][1].averaged)}: accuracy (%)")
         if len(metrics) > 1:
             legend(figure, {names.METRICS[metric]: look for metric, look in marks.items()})
         save(figure, to, name)
@@ -87,12 +95,14 @@ def _write_figure(titled: list[tuple[str, Board]], to: Path, name: str) -> None:
 def _draw(axes: "Axes", board: Board, marks: dict[str, dict[str, Any]]) -> None:
     labels = [printable(row.label) for row in board.rows]
     # A line suits the values of one number, but not variants that have no order.
-    line: dict[str, Any] = {"linestyle": "-"} if all(re.fullmatch(r"[-+\d.e]+", label) for label in labels) else {}
+    line: dict[str, Any] = (
+        {"linestyle": "-"} if all(re.fullmatch(r"[-+\d.e]+", row.method) for row in board.rows) else {}
+    )
     for number, (metric, look) in enumerate(marks.items()):
         points = [
             (position + (0 if line else 0.1) * (number - (len(marks) - 1) / 2), stat.mean, stat.std)
             for position, row in enumerate(board.rows)
-            if (stat := row.whole_stat(names.AVERAGE, metric, board.averaged))
+            if (stat := row.whole_stat(AVERAGE, metric, board.averaged))
         ]
         if points:
             x, mean, std = zip(*points, strict=True)

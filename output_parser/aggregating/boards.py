@@ -1,31 +1,17 @@
-"""Sorts runs into boards: the methods that can be compared, with their means over seeds and data sets."""
+"""Sorts runs into boards: the rows that can be compared, because they were scored in the same way."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from a3b2 import papers
 from a3b2.errors import unknown
 from a3b2.output_parser import names
-from a3b2.output_parser.aggregating import stats
-from a3b2.output_parser.aggregating.stats import Stat
-from a3b2.output_parser.names import AVERAGE
-from a3b2.output_parser.reading.run import Run, join_tags, only_tags, without_tags
-
-SETTING_TAGS = ("source", "split", "sample")  # these change the test, not the method
-DIGEST_TAGS = {"training": "training", "split": "images"}  # by field of `Digests`
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
+from a3b2.output_parser.aggregating.naming import DataSet, NamedRun, Tags, name_runs, one_of_each
+from a3b2.output_parser.aggregating.rows import Row, make_rows
+from a3b2.output_parser.names import grouped
+from a3b2.output_parser.reading.collect import Collection
 
 
 class Setting(NamedTuple):
@@ -33,88 +19,26 @@ class Setting(NamedTuple):
 
     protocol: str
     backbone: str
-    source: str  # the data set that a transfer starts from
-    scoring: str  # such as "split=val,sample=2000"; empty for the whole test split
+    source: DataSet | None  # the data set that a transfer starts from
+    scoring: Tags  # such as split=val; empty for the whole test split
     shots: int
 
     def describe(self, with_shots: bool = True) -> str:
         parts = [
             self.backbone,
             names.shots_title(self.shots) if with_shots else "",
-            f"trained on {names.dataset_title(self.source)}" if self.source else "",
-            self.scoring,
+            f"trained on {self.source.title}" if self.source else "",
+            ",".join(self.scoring),
         ]
         return f"{papers.PROTOCOLS[self.protocol]} ({', '.join(part for part in parts if part)})"
 
-
-@dataclass
-class Row:
-    method: str
-    variant: str
-    runs: list[Run]  # those without a score too
-    source: str
-
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.method, self.variant
-
-    @cached_property
-    def seeds(self) -> set[int]:
-        return {run.identity.seed for run in self.runs}
-
-    @cached_property
-    def label(self) -> str:
-        name = next((run.name for run in self.runs if run.name), self.method)
-        variant = without_tags(self.variant, *SETTING_TAGS)
-        return f"{name} [{variant}]" if variant else name
-
-    @cached_property
-    def done(self) -> list[Run]:
-        return sorted((run for run in self.runs if run.done), key=lambda run: run.identity.seed)
-
-    @cached_property
-    def zero_shot(self) -> bool:
-        return any(run.zero_shot for run in self.done)
-
-    @cached_property
-    def cells(self) -> dict[tuple[str, str], list[Run]]:
-        """The finished runs by data set and metric."""
-        return grouped(self.done, cell_of)
-
-    @cached_property
-    def stats(self) -> dict[tuple[str, str], Stat]:
-        """By data set and metric, with HM and the averages."""
-        found = {
-            cell: stats.over_seeds({run.identity.seed: run.accuracy for run in runs}, cell[0])
-            for cell, runs in self.cells.items()
-        }
-        paired = [dataset for dataset, metric in found if metric == "base" and (dataset, "novel") in found]
-        averaged = grouped([cell for cell in found if cell[0] != self.source], lambda cell: cell[1])
-        for metric, cells in averaged.items():
-            found[AVERAGE, metric] = stats.average([found[cell] for cell in cells])
-        for dataset in paired:
-            found[dataset, "hm"] = stats.harmonic(found[dataset, "base"], found[dataset, "novel"])
-        if paired:
-            halves = [stats.average([found[dataset, half] for dataset in paired]) for half in ("base", "novel")]
-            found[AVERAGE, "hm"] = stats.harmonic(*halves)
-        return found
-
-    def whole_stat(self, dataset: str, metric: str, averaged: frozenset[str]) -> Stat | None:
-        """None also for an average that lacks some of the data sets."""
-        stat = self.stats.get((dataset, metric))
-        return stat if stat and (dataset != AVERAGE or stat.datasets == averaged) else None
-
-    @cached_property
-    def _unofficial(self) -> dict[str, str]:
-        return {
-            run.identity.dataset: only_tags(run.identity.variant, "splitfile") or "splitfile=unofficial"
-            for run in self.done
-            if not run.official_split
-        }
-
-    def unofficial_splits(self, stat: Stat) -> str:
-        """Tags for the split files behind a figure that are not the official ones."""
-        return join_tags(*sorted({tag for dataset, tag in self._unofficial.items() if dataset in stat.datasets}))
+    def variant(self, row_tags: Tags, datasets: Iterable[DataSet] = ()) -> str:
+        """For data: all that tells a figure from the shipped method's on the official split."""
+        source = [f"source={self.source.id}"] if self.source and self.source.id != papers.DEFAULT_SOURCE else []
+        data_tags = [
+            tag for data in (*sorted(d for d in datasets if d.benchmark), self.source) if data for tag in data.tags
+        ]
+        return ",".join([*row_tags, *source, *self.scoring, *dict.fromkeys(data_tags)])
 
 
 @dataclass
@@ -123,14 +47,23 @@ class Board:
     rows: list[Row]
 
     @cached_property
-    def datasets(self) -> list[str]:
-        found = names.in_paper_order(run.identity.dataset for row in self.rows for run in row.runs)
-        return sorted(found, key=lambda dataset: dataset != self.setting.source)
+    def sources(self) -> set[DataSet]:
+        return {run.data for row in self.rows for run in row.runs if run.is_source}
 
     @cached_property
-    def averaged(self) -> frozenset[str]:
+    def datasets(self) -> list[DataSet]:
+        found = {run.data for row in self.rows for run in row.runs}
+        return sorted(found, key=lambda data: (data not in self.sources, data))
+
+    @cached_property
+    def scored(self) -> frozenset[DataSet]:
+        """The data sets that have a result, but for the source of a transfer."""
+        return frozenset(data for row in self.rows for data, _ in row.cells) - self.sources
+
+    @cached_property
+    def averaged(self) -> frozenset[DataSet]:
         """The data sets of a whole average."""
-        return frozenset(dataset for row in self.rows for dataset, _ in row.cells) - {self.setting.source}
+        return one_of_each(self.scored)
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -146,26 +79,26 @@ class Board:
         return row.seeds if row.zero_shot else self._trained_seeds
 
 
-def cell_of(run: Run) -> tuple[str, str]:
-    return run.identity.dataset, names.METRIC_OF_CLASSES[run.identity.classes]
+def shown_runs(found: Collection) -> list[NamedRun]:
+    """Hidden runs take part in the naming, so that hiding a version changes no other's number."""
+    return name_runs([*found.runs, *found.hidden])[: len(found.runs)]
 
 
-def make_boards(runs: Iterable[Run], protocol: str | None = None) -> list[Board]:
+def make_boards(found: Collection, protocol: str | None = None) -> list[Board]:
     if protocol is not None and protocol not in papers.PROTOCOLS:
         raise unknown("protocol", protocol, papers.PROTOCOLS)
     boards = []
-    for setting, members in grouped(runs, _setting_of).items():
+    for setting, members in grouped(shown_runs(found), setting_of).items():
         if setting.protocol != "transfer":
-            boards.append(Board(setting, _rows(members, "")))
+            boards.append(Board(setting, make_rows(members)))
             continue
-        sources = [run for run in members if not run.is_evaluation]
-        targets = grouped((run for run in members if run.is_evaluation), _transfer_protocol)
+        sources = [run for run in members if run.is_source]
+        targets = grouped((run for run in members if not run.is_source), _transfer_protocol)
         if not targets:
             targets["domaingen" if protocol == "domaingen" else "xdataset"] = []
         for name, evaluations in targets.items():
-            boards.append(Board(setting._replace(protocol=name), _rows(sources + evaluations, setting.source)))
-    order = list(papers.PROTOCOLS)
-    boards.sort(key=lambda board: (order.index(board.setting.protocol), board.setting))
+            boards.append(Board(setting._replace(protocol=name), make_rows(sources + evaluations)))
+    boards.sort(key=lambda board: _order(board.setting))
     return [board for board in boards if protocol in (None, board.setting.protocol)]
 
 
@@ -181,57 +114,15 @@ def against_shots(boards: Iterable[Board]) -> list[list[Board]]:
     ]
 
 
-def _setting_of(run: Run) -> Setting:
+def setting_of(run: NamedRun) -> Setting:
     of = run.identity
-    source = of.trained_on if of.protocol == "transfer" else ""
-    return Setting(of.protocol, of.backbone, source, only_tags(of.variant, "split", "sample"), of.shots)
+    return Setting(of.protocol, of.row.backbone, run.source, tuple(of.scoring_tags), of.shots)
 
 
-def _transfer_protocol(run: Run) -> str:
-    return "domaingen" if run.identity.dataset in papers.IMAGENET_VARIANTS else "xdataset"
+def _order(setting: Setting) -> tuple[object, ...]:
+    protocol, backbone, source, scoring, shots = setting
+    return list(papers.PROTOCOLS).index(protocol), backbone, source or (), scoring, shots
 
 
-def _rows(runs: list[Run], source: str) -> list[Row]:
-    rows = []
-    alike = grouped(runs, lambda run: (run.identity.method, without_tags(run.identity.variant, "splitfile")))
-    for (method, variant), members in alike.items():
-        for tags, part in sorted(_keep_apart(members).items()):
-            rows.append(Row(method, join_tags(variant, tags), part, source))
-    return sorted(rows, key=lambda row: (names.method_position(row.method), row.method, row.variant))
-
-
-def _keep_apart(runs: list[Run]) -> dict[str, list[Run]]:
-    """Divides runs of one name that must not be merged, under tags that say how they differ."""
-    done = [run for run in runs if run.done]
-    many_recipes = len({run.identity.recipe for run in runs}) > 1
-    many_weights = len({run.digests.weights for run in done}) > 1
-
-    def named(run: Run) -> str:
-        return f"recipe={run.identity.recipe}" if many_recipes else ""
-
-    def weights(run: Run) -> str:
-        return f"weights={run.digests.weights[:6]}" if many_weights and run.done else ""
-
-    def split_file(run: Run) -> str:
-        return only_tags(run.identity.variant, "splitfile")
-
-    # Split files and training settings differ between data sets by design, but must not within a cell.
-    split_files = {(run.identity.dataset, split_file(run)) for run in runs}
-    files_per_dataset = Counter(dataset for dataset, _ in split_files)
-
-    def declared(run: Run) -> str:
-        many_files = files_per_dataset[run.identity.dataset] > 1
-        return join_tags(named(run), weights(run), split_file(run) if many_files else "")
-
-    mixed = defaultdict(set)
-    for (tags, (dataset, _)), cell in grouped(done, lambda run: (declared(run), cell_of(run))).items():
-        for kind in DIGEST_TAGS:
-            if len({getattr(run.digests, kind) for run in cell}) > 1:
-                mixed[tags, dataset].add(kind)
-
-    def all_tags(run: Run) -> str:
-        tags = declared(run)
-        kinds = sorted(mixed[tags, run.identity.dataset]) if run.done else []
-        return join_tags(tags, *(f"{DIGEST_TAGS[kind]}={getattr(run.digests, kind)[:6]}" for kind in kinds))
-
-    return grouped(runs, all_tags)
+def _transfer_protocol(run: NamedRun) -> str:
+    return "domaingen" if run.data.id in papers.IMAGENET_VARIANTS else "xdataset"

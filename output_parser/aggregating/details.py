@@ -1,13 +1,14 @@
 """Tables of what the means are made of: single runs, single classes, and cost."""
 
+from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-
-from a3b2.output_parser.aggregating.boards import Board, Row, cell_of, grouped
+from a3b2.output_parser.aggregating.boards import Board, setting_of
+from a3b2.output_parser.aggregating.naming import DataSet, NamedRun
 from a3b2.output_parser.aggregating.results import row_keys
+from a3b2.output_parser.aggregating.rows import Row, cell_of
 from a3b2.output_parser.aggregating.table import Table, listing
-from a3b2.output_parser.reading.run import Run
+from a3b2.output_parser.names import grouped
 from a3b2.records import Cost, read_record
 
 CACHED = "Some frozen image features came from the cache, which shortens the times."
@@ -19,10 +20,22 @@ _RUN_COLUMNS = {
 }
 
 
-def run_entry(run: Run) -> dict[str, Any]:
+def run_entry(run: NamedRun) -> dict[str, Any]:
+    of = run.identity
     scores = ("state", "accuracy", "macro_f1", "calibration_error", "images", "official_split")
     return {
-        **msgspec.structs.asdict(run.identity),
+        "protocol": of.protocol,
+        "method": of.row.method,
+        "backbone": of.row.backbone,
+        "recipe": of.row.recipe,
+        "variant": setting_of(run).variant(
+            (*[f"name={run.labels.name}"] * bool(run.labels.name), *run.row_tags), [run.data]
+        ),
+        "trained_on": (run.source or run.data).name,
+        "dataset": run.data.name,
+        "classes": of.classes,
+        "shots": of.shots,
+        "seed": of.seed,
         **{name: getattr(run, name) for name in scores},
         **{name: getattr(run.cost, name, None) for name in Cost.__struct_fields__},
         "device": run.device,
@@ -31,7 +44,11 @@ def run_entry(run: Run) -> dict[str, Any]:
 
 
 def seeds_table(board: Board) -> Table:
-    data = [run_entry(run) | _keys(board, row) for row in board.rows for run in _in_order(board, row)]
+    data = [
+        run_entry(run) | _keys(board, row, [run.data]) | {"column": run.data.title}
+        for row in board.rows
+        for run in _in_order(board, row)
+    ]
     shown = _RUN_COLUMNS | {
         "accuracy": ("Accuracy", ".2f"),
         "macro_f1": ("Macro-F1", ".2f"),
@@ -49,7 +66,8 @@ def classes_table(board: Board) -> Table:
             if not run.cost:
                 continue
             of, scores = run.identity, read_record(run.folder).scores
-            keys = _keys(board, row) | {"dataset": of.dataset, "classes": of.classes, "seed": of.seed}
+            keys = _keys(board, row, [run.data]) | {"dataset": run.data.name, "column": run.data.title}
+            keys |= {"classes": of.classes, "seed": of.seed}
             counts = zip(scores.classnames, scores.class_total, scores.class_correct, strict=False)
             data += [
                 keys | {"class": name, "images": total, "accuracy": 100 * correct / total if total else None}
@@ -86,22 +104,22 @@ def cost_table(board: Board) -> Table:
     return listing(f"Cost: {board.setting.describe()}", data, shown, [note]).with_footnotes(0, footnotes)
 
 
-def _keys(board: Board, row: Row) -> dict[str, Any]:
-    return row_keys(board, row) | {"label": row.label}
+def _keys(board: Board, row: Row, datasets: Iterable[DataSet] = ()) -> dict[str, Any]:
+    return row_keys(board, row, datasets) | {"label": row.label}
 
 
-def _in_order(board: Board, row: Row) -> list[Run]:
+def _in_order(board: Board, row: Row) -> list[NamedRun]:
     position = {dataset: number for number, dataset in enumerate(board.datasets)}
-    return sorted(row.runs, key=lambda run: (position[run.identity.dataset], cell_of(run), run.identity.seed))
+    return sorted(row.runs, key=lambda run: (position[run.data], cell_of(run), run.identity.seed))
 
 
-def _cost(runs: list[Run]) -> dict[str, Any]:
+def _cost(runs: list[NamedRun]) -> dict[str, Any]:
     costs = [run.cost for run in runs if run.cost]
     trainings = [cost for cost in costs if cost.train_images]
     train_seconds = sum(cost.train_seconds for cost in trainings)
     test_seconds = sum(cost.test_seconds for cost in costs)
     return {
-        "datasets": len({run.identity.dataset for run in runs}),
+        "datasets": len({run.data for run in runs}),
         "trainable": max(cost.trainable for cost in costs),
         "train_seconds": train_seconds / len(trainings) if trainings else None,
         "train_images_per_second": _rate(sum(cost.train_images for cost in trainings), train_seconds),

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 from a3b2.errors import some
 from a3b2.output_parser import names
-from a3b2.output_parser.aggregating.boards import Board, Row, cell_of, grouped
-from a3b2.output_parser.reading.run import Run, only_tags
+from a3b2.output_parser.aggregating.boards import Board
+from a3b2.output_parser.aggregating.naming import NamedRun
+from a3b2.output_parser.aggregating.rows import Place, Row, cell_of
+from a3b2.output_parser.names import grouped
 
 FAR_BELOW = 15  # points
 FAR_BELOW_UNSEEN = 25  # a sound CoOp run loses 20 on the novel classes of several benchmarks
@@ -19,10 +21,14 @@ def warnings_of(board: Board) -> list[str]:
     for row in board.rows:
         found += _absent_seeds(board, row)
         found += _collapsed(row, zero_shot)
-    if any(only_tags(row.variant, "weights", "training", "images") for row in board.rows):
+    if apart := [row.label for row in board.rows if row.apart]:
         found.append(
-            "Rows tagged weights=, training= or images= are runs of one name that differ in their CLIP "
-            "weights, training settings or split. They are not merged."
+            f"Runs of one name differ in their settings or CLIP weights, and are not merged: {some(apart, 6)}."
+        )
+    columns = grouped(board.datasets, lambda data: data.id)
+    if split := [data.title for alike in columns.values() if len(alike) > 1 for data in alike]:
+        found.append(
+            f"Data sets of one name differ in their images, classes or template, and are not merged: {some(split, 6)}."
         )
     return found
 
@@ -30,8 +36,8 @@ def warnings_of(board: Board) -> list[str]:
 def _absent_seeds(board: Board, row: Row) -> list[str]:
     expected = board.expected_seeds(row)
     states = {(cell_of(run), run.identity.seed): run.state for run in row.runs if not run.done}
-    started = {run.identity.dataset for run in row.runs}
-    places: dict[str, list[tuple[str, str]]] = {}
+    started = {run.data for run in row.runs}
+    places: dict[str, list[Place]] = {}
     metrics = [metric for metric in board.metrics if metric != "hm"]
     for cell in [(dataset, metric) for dataset in board.datasets if dataset in started for metric in metrics]:
         absent = sorted(expected - {run.identity.seed for run in row.cells.get(cell, [])})
@@ -40,25 +46,25 @@ def _absent_seeds(board: Board, row: Row) -> list[str]:
             seeds = some([seed for _, seed in pairs], 20)
             places.setdefault(f"seed{'s' * (len(pairs) > 1)} {seeds} {state}", []).append(cell)
     gaps = [f"{what} on {_places(cells, len(metrics))}" for what, cells in places.items()]
-    if untried := [names.dataset_title(dataset) for dataset in board.datasets if dataset not in started]:
+    if untried := [dataset.title for dataset in board.datasets if dataset not in started]:
         gaps.append(f"not run on {some(untried, 15)}")
     return [f"{row.label}: {'; '.join(gaps)}."] if gaps else []
 
 
-def _places(cells: Iterable[tuple[str, str]], metrics: int) -> str:
+def _places(cells: Iterable[Place], metrics: int) -> str:
     return ", ".join(
-        names.dataset_title(dataset) + ("" if len(members) == metrics else f" {members[0][1]}")
+        dataset.title + ("" if len(members) == metrics else f" {members[0][1]}")
         for dataset, members in grouped(cells, lambda cell: cell[0]).items()
     )
 
 
-def _test_of(run: Run) -> tuple[object, ...]:
+def _test_of(run: NamedRun) -> tuple[object, ...]:
     return cell_of(run), run.digests.scored
 
 
 def _collapsed(row: Row, zero_shot: dict[tuple[object, ...], float]) -> list[str]:
     low = [
-        f"{names.dataset_title(run.identity.dataset)} {cell_of(run)[1]} seed {run.identity.seed} "
+        f"{run.data.title} {cell_of(run)[1]} seed {run.identity.seed} "
         f"({run.accuracy:.1f} against {zero_shot[_test_of(run)]:.1f})"
         for run in row.done
         if zero_shot.get(_test_of(run), 0) - run.accuracy > (FAR_BELOW_UNSEEN if run.is_evaluation else FAR_BELOW)

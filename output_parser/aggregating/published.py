@@ -6,10 +6,12 @@ from functools import cache
 from importlib import resources
 
 from a3b2 import papers
-from a3b2.output_parser import names
-from a3b2.output_parser.aggregating.boards import Board, Row, grouped
-from a3b2.output_parser.aggregating.results import UNOFFICIAL, long_entry, shown_datasets
+from a3b2.output_parser.aggregating.boards import Board
+from a3b2.output_parser.aggregating.naming import AVERAGE, DataSet
+from a3b2.output_parser.aggregating.results import long_entry, shown_datasets
+from a3b2.output_parser.aggregating.rows import Row
 from a3b2.output_parser.aggregating.table import Table, listing
+from a3b2.output_parser.names import grouped
 
 AVERAGED = {
     "base2new": papers.BENCHMARKS.keys(),
@@ -31,18 +33,17 @@ def _published() -> dict[tuple[str, ...], list[dict[str, str]]]:
 
 
 def published_table(board: Board) -> Table:
-    data, sources, splits = [], [], []
+    data, sources = [], []
     for row in board.rows:
         for cell in [(dataset, metric) for dataset in shown_datasets(board) for metric in board.metrics]:
             for entry in _counterparts(board, row, *cell):
                 stat, value = row.stats[cell], float(entry["value"])
                 data.append(
                     long_entry(board, row, *cell)
-                    | {"label": row.label, "published": value, "difference": stat.mean - value}
+                    | {"label": row.label, "column": cell[0].title, "published": value, "difference": stat.mean - value}
                     | {"published_variant": entry["variant"], "source": entry["source"]}
                 )
                 sources.append((entry["source"] + (f" ({entry['variant']})" if entry["variant"] else ""),))
-                splits.append((UNOFFICIAL,) * bool(row.unofficial_splits(stat)))
     shown = {
         "label": ("Method", ""),
         "dataset": ("Data set", ""),
@@ -54,19 +55,20 @@ def published_table(board: Board) -> Table:
         "difference": ("Difference", "+.2f"),
     }
     table = listing(f"Measured and published: {board.setting.describe()}", data, shown, [NOTE])
-    return table.with_footnotes(3, splits).with_footnotes(6, sources)
+    return table.with_footnotes(6, sources)
 
 
-def _counterparts(board: Board, row: Row, dataset: str, metric: str) -> list[dict[str, str]]:
-    """Published figures of the same experiment. They are all for ViT-B/16 and the whole test split."""
-    setting = board.setting
+def _counterparts(board: Board, row: Row, data: DataSet, metric: str) -> list[dict[str, str]]:
+    """Published figures of the same experiment: ViT-B/16, the whole official test split and the shipped template."""
+    setting, stat = board.setting, row.stats.get((data, metric))
     comparable = (
-        (dataset, metric) in row.stats
+        stat
         and re.sub(r"\W|_", "", setting.backbone.lower()) == "vitb16"
         and not setting.scoring
-        and setting.source in ("", papers.DEFAULT_SOURCE)
-        and (dataset != names.AVERAGE or row.stats[dataset, metric].datasets == AVERAGED[setting.protocol])
+        and all(part.benchmark and not part.tags for part in (*stat.datasets, setting.source) if part)
+        and (not setting.source or (setting.source.id == papers.DEFAULT_SOURCE and setting.protocol != "base2new"))
+        and (data != AVERAGE or {part.id for part in stat.datasets} == AVERAGED[setting.protocol])
     )
     shots = 0 if row.zero_shot else setting.shots
-    key = row.method, setting.protocol, str(shots), dataset or "average", metric
+    key = row.method, setting.protocol, str(shots), data.id or "average", metric
     return _published().get(key, []) if comparable else []

@@ -1,15 +1,17 @@
 """The tables of a paper: accuracy by data set, and accuracy against shots."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from a3b2.output_parser import names
-from a3b2.output_parser.aggregating.boards import Board, Row, against_shots, grouped
+from a3b2.output_parser.aggregating.boards import Board, against_shots
 from a3b2.output_parser.aggregating.gaps import warnings_of
+from a3b2.output_parser.aggregating.naming import AVERAGE, DataSet, one_of_each
+from a3b2.output_parser.aggregating.remarks import column_notes, row_footnotes
+from a3b2.output_parser.aggregating.rows import Row, RowKey, labels_of
 from a3b2.output_parser.aggregating.stats import Stat
 from a3b2.output_parser.aggregating.table import MISSING, Cell, Column, Table
-from a3b2.output_parser.names import AVERAGE
-from a3b2.output_parser.reading.run import join_tags, only_tags
+from a3b2.output_parser.names import grouped
 
 LONG_COLUMNS = ["protocol", "backbone", "shots", "method", "variant", "dataset", "metric", "mean", "std", "n"]
 
@@ -18,7 +20,6 @@ CI95 = "Accuracy in percent, mean over n seeds ± half the 95% t interval, from 
 HM = "HM is the harmonic mean of mean base and mean novel accuracy; its spread is that of the per-seed HMs."
 AVERAGE_HM = "The average HM is the HM of average base and average novel."
 FEWER_SEEDS = "Some seeds are absent."
-UNOFFICIAL = "Not the official split."
 
 
 class Entry(NamedTuple):
@@ -26,29 +27,27 @@ class Entry(NamedTuple):
 
     row: Row
     stat: Stat
-    whole: frozenset[str]  # the data sets that it should cover
+    whole: frozenset[DataSet]  # the data sets that it should cover
     seeds: int  # how many it should have
 
 
-def row_keys(board: Board, row: Row) -> dict[str, Any]:
+def row_keys(board: Board, row: Row, datasets: Iterable[DataSet] = ()) -> dict[str, Any]:
     setting = board.setting
     return {
         "protocol": setting.protocol,
         "backbone": setting.backbone,
         "shots": setting.shots,
         "method": row.method,
-        "variant": row.variant,
+        "variant": setting.variant(row.tags, datasets),
     }
 
 
-def long_entry(board: Board, row: Row, dataset: str, metric: str, ci95: bool = False) -> dict[str, Any]:
-    stat = row.stats[dataset, metric]
-    entry = row_keys(board, row)
-    if not only_tags(row.variant, "splitfile"):
-        entry["variant"] = join_tags(row.variant, row.unofficial_splits(stat))
-    if dataset == AVERAGE:
-        part = f" ({len(stat.datasets)} of {len(board.averaged)} data sets)"
-        dataset = "average" if stat.datasets == board.averaged else f"average{part}"
+def long_entry(board: Board, row: Row, data: DataSet, metric: str, ci95: bool = False) -> dict[str, Any]:
+    stat = row.stats[data, metric]
+    entry, dataset = row_keys(board, row, stat.datasets), data.name
+    if data == AVERAGE:
+        whole = len(stat.datasets) == len(board.averaged)
+        dataset = "average" if whole else f"average ({len(stat.datasets)} of {len(board.averaged)} data sets)"
     entry |= {"dataset": dataset, "metric": metric, "mean": stat.mean, "std": stat.std, "n": stat.n}
     return entry | {"ci95": stat.ci95} if ci95 else entry
 
@@ -63,16 +62,17 @@ def long_entries(board: Board, ci95: bool = False) -> list[dict[str, Any]]:
     ]
 
 
-def shown_datasets(board: Board) -> list[str]:
+def shown_datasets(board: Board) -> list[DataSet]:
     """In the order of the columns. An average of one data set would only repeat it."""
     average = [AVERAGE] if len(board.averaged) > 1 else []
     return average + board.datasets if board.setting.protocol == "base2new" else board.datasets + average
 
 
-def series_datasets(series: Sequence[Board]) -> tuple[frozenset[str], list[str]]:
+def series_datasets(series: Sequence[Board]) -> tuple[frozenset[DataSet], list[DataSet]]:
     """The data sets of a whole average, and those to show."""
-    averaged = frozenset().union(*(board.averaged for board in series))
-    return averaged, names.in_paper_order([*averaged, AVERAGE] if len(averaged) > 1 else averaged)
+    scored = frozenset().union(*(board.scored for board in series))
+    averaged = one_of_each(scored)
+    return averaged, sorted([*scored, AVERAGE] if len(averaged) > 1 else scored)
 
 
 def paper_tables(boards: Sequence[Board], ci95: bool = False) -> list[Table]:
@@ -83,17 +83,16 @@ def paper_tables(boards: Sequence[Board], ci95: bool = False) -> list[Table]:
 def results_table(board: Board, ci95: bool = False) -> Table:
     columns = {}
     for dataset in shown_datasets(board):
-        title = names.dataset_title(dataset)
+        title = dataset.title
         for metric in board.metrics:
             if len(board.metrics) > 1:
                 column = Column(names.METRICS[metric], title)
             else:
-                is_source = dataset == board.setting.source and dataset != AVERAGE
-                column = Column(f"{title} (source)" if is_source else title)
+                column = Column(f"{title} (source)" if dataset in board.sources else title)
             columns[dataset, metric] = column, _entries(board, dataset, metric, board.averaged)
     table = _ranked_table(board.setting.describe(), board.rows, list(columns.values()), ci95)
     table.data = long_entries(board, ci95)
-    table.notes = _conventions(board, board.averaged, ci95)
+    table.notes = _conventions([board], ci95)
     table.warnings = warnings_of(board)
     return table
 
@@ -105,7 +104,7 @@ def shots_table(series: Sequence[Board], ci95: bool = False) -> Table:
     averaged, datasets = series_datasets(series)
     columns = [
         (
-            Column(names.shots_title(board.setting.shots), names.dataset_title(dataset)),
+            Column(names.shots_title(board.setting.shots), dataset.title),
             _entries(board, dataset, metric, averaged),
         )
         for dataset in datasets
@@ -114,12 +113,12 @@ def shots_table(series: Sequence[Board], ci95: bool = False) -> Table:
     title = f"{names.METRICS[metric]} against shots: {first.setting.describe(with_shots=False)}"
     table = _ranked_table(title, [row for board in series for row in board.rows], columns, ci95)
     table.data = [entry for board in series for entry in long_entries(board, ci95) if entry["metric"] == metric]
-    table.notes = _conventions(first, averaged, ci95)
+    table.notes = _conventions(series, ci95)
     table.summary = True
     return table
 
 
-def _entries(board: Board, dataset: str, metric: str, averaged: frozenset[str]) -> list[Entry]:
+def _entries(board: Board, dataset: DataSet, metric: str, averaged: frozenset[DataSet]) -> list[Entry]:
     whole = averaged if dataset == AVERAGE else frozenset([dataset])
     return [
         Entry(row, row.stats[dataset, metric], whole, len(board.expected_seeds(row)))
@@ -128,7 +127,8 @@ def _entries(board: Board, dataset: str, metric: str, averaged: frozenset[str]) 
     ]
 
 
-def _conventions(board: Board, averaged: frozenset[str], ci95: bool) -> list[str]:
+def _conventions(series: Sequence[Board], ci95: bool) -> list[str]:
+    board, (averaged, shown) = series[0], series_datasets(series)
     notes = [CI95 if ci95 else STD]
     if "hm" in board.metrics:
         notes.append(HM)
@@ -136,35 +136,35 @@ def _conventions(board: Board, averaged: frozenset[str], ci95: bool) -> list[str
         over = f"the {len(averaged)} {'targets' if board.setting.source else 'data sets'}"
         note = f"The average is over {over}; its spread is that of the per-seed averages."
         notes.append(f"{note} {AVERAGE_HM}" if "hm" in board.metrics else note)
-    return notes
+        if others := [data.title for data in shown if data not in averaged and data != AVERAGE]:
+            notes.append(f"A benchmark counts once, so the ranked averages leave out {', '.join(others)}.")
+    return notes + column_notes([row for board in series for row in board.rows])
 
 
 def _ranked_table(title: str, rows: list[Row], columns: list[tuple[Column, list[Entry]]], ci95: bool) -> Table:
     figures = [_ranked_cells(entries, ci95) for _, entries in columns]
-    lines = []
+    labels, lines = labels_of(rows), []
     for key, alike in grouped(rows, lambda row: row.key).items():
-        footnotes = dict.fromkeys(note for row in alike for run in row.done for note in run.footnotes)
         counts = [len(runs) for row in alike for runs in row.cells.values()] or [0]
         n = str(max(counts)) if min(counts) == max(counts) else f"{min(counts)}–{max(counts)}"
-        stub = [Cell(alike[0].label, footnotes=tuple(footnotes)), Cell(n)]
+        stub = [Cell(labels[key], footnotes=row_footnotes(alike)), Cell(n)]
         lines.append(stub + [cells.get(key, Cell(MISSING)) for cells in figures])
     headings = [Column("Method", numeric=False), Column("n"), *(column for column, _ in columns)]
     return Table(title, headings, lines, data=[], stub=2)
 
 
-def _ranked_cells(entries: list[Entry], ci95: bool) -> dict[tuple[str, str], Cell]:
-    whole = [entry for entry in entries if entry.stat.datasets == entry.whole]
-    by_split = grouped(whole, lambda entry: entry.row.unofficial_splits(entry.stat))
-    # Figures from different splits do not compete.
-    rivals = whole if len(by_split) == 1 else by_split.get("", [])
+def _ranked_cells(entries: list[Entry], ci95: bool) -> dict[RowKey, Cell]:
+    rivals = [entry for entry in entries if entry.stat.datasets == entry.whole]
     podium = sorted({round(entry.stat.mean, 2) for entry in rivals}, reverse=True)[: min(2, len(rivals) - 1)]
     places = {mean: place for place, mean in enumerate(podium, 1)}
     ranks = {entry.row.key: places.get(round(entry.stat.mean, 2), 0) for entry in rivals}
     cells = {}
     for row, stat, datasets, seeds in entries:
-        footnotes = [FEWER_SEEDS] * (stat.n < seeds) + [UNOFFICIAL] * bool(row.unofficial_splits(stat))
-        if stat.datasets != datasets:
+        footnotes = [FEWER_SEEDS] * (stat.n < seeds)
+        if len(stat.datasets) != len(datasets):
             footnotes.append(f"Average over {len(stat.datasets)} of {len(datasets)} data sets; not ranked.")
+        if others := sorted(stat.datasets - datasets):
+            footnotes.append(f"Average with {', '.join(data.title for data in others)}; not ranked.")
         spread = f"{stat.ci95 if ci95 else stat.std:.2f}" if stat.n > 1 else ""
         cells[row.key] = Cell(f"{stat.mean:.2f}", spread, ranks.get(row.key, 0), tuple(footnotes))
     return cells

@@ -1,7 +1,7 @@
 """Paired tests of one method against the others."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,11 @@ from scipy import stats as tests
 
 from a3b2.errors import UserError, some
 from a3b2.output_parser.aggregating import stats
-from a3b2.output_parser.aggregating.boards import Board, Row
+from a3b2.output_parser.aggregating.boards import Board
+from a3b2.output_parser.aggregating.naming import AVERAGE, NamedRun
 from a3b2.output_parser.aggregating.results import row_keys
+from a3b2.output_parser.aggregating.rows import Row, RowKey
 from a3b2.output_parser.aggregating.table import Table, listing
-from a3b2.output_parser.names import AVERAGE
-from a3b2.output_parser.reading.run import Run
 from a3b2.records import read_predictions
 
 LEVEL = 0.05
@@ -39,17 +39,16 @@ class ImageGain(NamedTuple):
     images: int
 
 
-def comparison_tables(board: Board, method: str) -> list[Table]:
-    """For each row of the method, its tests against every other row: on average, then by data set."""
+def comparison_tables(board: Board, chosen: Collection[RowKey]) -> list[Table]:
+    """For each chosen row, its tests against every other row: on average, then by data set."""
     tables = []
-    for ours in (row for row in board.rows if row.method == method):
+    for ours in (row for row in board.rows if row.key in chosen):
         unreadable: list[str] = []
         averages: list[dict[str, Any]] = []
         singles: list[dict[str, Any]] = []
         for other in (row for row in board.rows if row is not ours):
-            keys = row_keys(board, ours) | {"against": other.method, "against_variant": other.variant}
             for is_average, entry in _pair(board, ours, other, unreadable):
-                (averages if is_average else singles).append(keys | {"label": other.label} | entry)
+                (averages if is_average else singles).append(entry)
         for scope, data in (("on average", averages), ("by data set", singles)):
             tables.append(_table(f"{ours.label} against the others, {scope}: {board.setting.describe()}", data))
         if unreadable:
@@ -95,8 +94,7 @@ def _pair(board: Board, ours: Row, other: Row, unreadable: list[str]) -> Iterato
     # Both rows are cut down to the runs that they share, so that every figure below is paired.
     shared = {_place(run) for run in ours.done} & {_place(run) for run in other.done}
     ours, other = (
-        Row(row.method, row.variant, [run for run in row.done if _place(run) in shared], row.source)
-        for row in (ours, other)
+        Row([run for run in row.done if _place(run) in shared], row.apart, row.label) for row in (ours, other)
     )
     gains = {cell: _image_gain(runs, other.cells[cell], unreadable) for cell, runs in ours.cells.items()}
     for dataset in [AVERAGE, *board.datasets]:
@@ -104,11 +102,16 @@ def _pair(board: Board, ours: Row, other: Row, unreadable: list[str]) -> Iterato
             stat = ours.stats.get((dataset, metric))
             if stat is None or (dataset == AVERAGE and len(stat.datasets) < 2):
                 continue
-            rival, parts = other.stats[dataset, metric], [(name, metric) for name in sorted(stat.datasets)]
+            rival, parts = other.stats[dataset, metric], [(data, metric) for data in sorted(stat.datasets)]
             yield (
                 dataset == AVERAGE,
                 {
-                    "dataset": dataset or f"average of {len(parts)}",
+                    **row_keys(board, ours, stat.datasets),
+                    "against": other.method,
+                    "against_variant": board.setting.variant(other.tags, stat.datasets),
+                    "label": other.label,
+                    "dataset": dataset.name or f"average of {len(parts)}",
+                    **({"column": dataset.title} if dataset.id else {}),
                     "metric": metric,
                     "difference": stat.mean - rival.mean,
                     "seeds": stat.n,
@@ -119,9 +122,8 @@ def _pair(board: Board, ours: Row, other: Row, unreadable: list[str]) -> Iterato
             )
 
 
-def _place(run: Run) -> tuple[object, ...]:
-    of = run.identity
-    return of.dataset, of.classes, of.seed, "" if run.official_split else run.digests.split
+def _place(run: NamedRun) -> tuple[object, ...]:
+    return run.data, run.identity.classes, run.identity.seed
 
 
 def _p_over_seeds(ours: stats.Stat, other: stats.Stat) -> float:
@@ -139,7 +141,7 @@ def _p_over_datasets(differences: list[float]) -> float:
     return float(tests.wilcoxon(differences).pvalue) if any(differences) else 1.0
 
 
-def _image_gain(ours: list[Run], other: list[Run], unreadable: list[str]) -> ImageGain | None:
+def _image_gain(ours: list[NamedRun], other: list[NamedRun], unreadable: list[str]) -> ImageGain | None:
     runs = ours + other
     if not all(run.cost for run in runs) or len({(run.digests.scored, run.images) for run in runs}) > 1:
         return None
@@ -151,7 +153,7 @@ def _image_gain(ours: list[Run], other: list[Run], unreadable: list[str]) -> Ima
     return ImageGain(gain.mean(), gain.var(ddof=1) / len(gain), len(gain)) if len(gain) > 1 else None
 
 
-def _hits(run: Run) -> np.ndarray:
+def _hits(run: NamedRun) -> np.ndarray:
     predictions = read_predictions(run.folder)
     if not predictions.label.shape == predictions.prediction.shape == (run.images,):
         raise UserError(f"the predictions in {run.folder} are not those of its record")

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import NamedTuple
 
+from a3b2.output_parser.aggregating.naming import DataSet
+
 
 class Stat(NamedTuple):
     mean: float
     by_seed: Mapping[int, float]  # the spread is theirs; the mean of an HM is not
-    datasets: frozenset[str]
+    datasets: frozenset[DataSet]
 
     @property
     def n(self) -> int:
@@ -33,8 +35,8 @@ class Stat(NamedTuple):
         return float(stdtrit(self.n - 1, 0.975)) * self.std / math.sqrt(self.n - 1)
 
 
-def over_seeds(by_seed: Mapping[int, float], dataset: str) -> Stat:
-    return Stat(fmean(by_seed.values()), by_seed, frozenset([dataset]))
+def over_seeds(by_seed: Mapping[int, float], data: DataSet) -> Stat:
+    return Stat(fmean(by_seed.values()), by_seed, frozenset([data]))
 
 
 def harmonic(base: Stat, novel: Stat) -> Stat:

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from a3b2 import papers
 from a3b2.output_parser import names
 
-_TITLES = {"dataset": names.DATASETS | {"average": "Average"}, "metric": names.METRICS}
+_TITLES = {"dataset": papers.DATASETS, "metric": names.METRICS}
 MISSING = "–"
 SCREEN_COLUMNS = 9  # of figures that fit across a web page
 
@@ -78,9 +79,11 @@ def listing(
     """One row per entry of `data`.
 
     `shown` gives each key's heading and format: that of a number, "p" for a p-value, or "" for text.
+    An entry's "column" is the title of its "dataset". It is shown in its place, and is no part of the data.
     """
 
-    def cell(key: str, value: Any, spec: str) -> Cell:
+    def cell(key: str, entry: dict[str, Any], spec: str) -> Cell:
+        value = entry["column" if key == "dataset" and "column" in entry else key]
         if value is None or value != value:
             return Cell(MISSING)
         if spec == "p":
@@ -90,8 +93,8 @@ def listing(
     return Table(
         title,
         [Column(heading, numeric=bool(spec)) for heading, spec in shown.values()],
-        [[cell(key, entry[key], spec) for key, (_, spec) in shown.items()] for entry in data],
-        data,
+        [[cell(key, entry, spec) for key, (_, spec) in shown.items()] for entry in data],
+        [{key: value for key, value in entry.items() if key != "column"} for entry in data],
         list(notes),
     )
 

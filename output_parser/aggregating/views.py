@@ -1,15 +1,16 @@
 """Chooses the tables that `a3b2 table` and `a3b2 report` show."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from a3b2.errors import UserError, unknown
 from a3b2.output_parser.aggregating.boards import Board, make_boards
 from a3b2.output_parser.aggregating.details import classes_table, cost_table, seeds_table
 from a3b2.output_parser.aggregating.published import published_table
+from a3b2.output_parser.aggregating.rows import RowKey
 from a3b2.output_parser.aggregating.table import Table
+from a3b2.output_parser.names import METHOD_IDS
 from a3b2.output_parser.reading.collect import collect_tree
-from a3b2.output_parser.reading.dassl_logs import METHOD_IDS
 
 VIEWS: dict[str, tuple[Callable[[Board], Table], str]] = {  # with the reason why one may be empty
     "published": (
@@ -25,30 +26,34 @@ VIEWS: dict[str, tuple[Callable[[Board], Table], str]] = {  # with the reason wh
 
 def load_boards(output: Path, protocol: str | None) -> tuple[list[Board], list[str]]:
     """The boards below a folder, and what had to be left out."""
-    runs, problems = collect_tree(output)
-    boards = make_boards(runs, protocol)
+    found = collect_tree(output)
+    boards = make_boards(found, protocol)
     if not boards:
-        present = dict.fromkeys(board.setting.protocol for board in make_boards(runs))
+        present = dict.fromkeys(board.setting.protocol for board in make_boards(found))
         raise UserError(f"{output} holds no {protocol} runs, only {', '.join(present)}.")
-    return boards, problems
+    return boards, found.problems
 
 
 def view_tables(boards: Sequence[Board], view: str) -> list[Table]:
     return [table for table in map(VIEWS[view][0], boards) if table.rows]
 
 
-def method_id(boards: Sequence[Board], name: str) -> str:
-    """From an id, a trainer's name or a display name."""
+def rows_called(boards: Sequence[Board], name: str) -> set[RowKey]:
+    """All rows of a method, by its id, trainer or display name. A `--name` or a row's label gives only those rows."""
     rows = [row for board in boards for row in board.rows]
-    ids = {row.method for row in rows}
-    spellings = {trainer: method for trainer, method in METHOD_IDS.items() if method in ids}
-    spellings |= {spelling.lower(): row.method for row in rows for spelling in (row.label, row.method)}
-    if name not in ids and name.lower() not in spellings:
-        raise unknown("method", name, ids)
-    return name if name in ids else spellings[name.lower()]
+    wanted = name.lower()
+    keys = (
+        {row.key for row in rows if row.method == name}
+        or {row.key for row in rows if row.name.lower() == wanted}
+        or {row.key for row in rows if row.method.lower() in (wanted, METHOD_IDS.get(wanted))}
+        or {row.key for row in rows if wanted in (row.label.lower(), *(run.display_name.lower() for run in row.runs))}
+    )
+    if not keys:
+        raise unknown("method", name, {row.name or row.method for row in rows})
+    return keys
 
 
-def compare_tables(boards: Sequence[Board], method: str) -> list[Table]:
+def compare_tables(boards: Sequence[Board], chosen: Collection[RowKey]) -> list[Table]:
     from a3b2.output_parser.aggregating.significance import comparison_tables
 
-    return [table for board in boards for table in comparison_tables(board, method) if table.rows]
+    return [table for board in boards for table in comparison_tables(board, chosen) if table.rows]

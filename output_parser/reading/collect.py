@@ -1,42 +1,60 @@
 """Finds the runs in a folder tree, and sets aside those that must not count."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from a3b2 import records
 from a3b2.errors import UserError, some
-from a3b2.output_parser.reading.dassl_logs import LOG_NAME, read_logged_run, with_transfer_sources
-from a3b2.output_parser.reading.run import Run, without_tags
+from a3b2.identity import Column, Row
+from a3b2.output_parser.names import counted
+from a3b2.output_parser.reading.dassl_logs import LOG_NAME
+from a3b2.output_parser.reading.dassl_runs import Logged, logged_runs, read_logs
+from a3b2.output_parser.reading.models import Trainings
+from a3b2.output_parser.reading.run import Run
 
 
 class Collection(NamedTuple):
     runs: list[Run]
     problems: list[str]  # what was left out, and why
+    hidden: Sequence[Run] = ()
 
 
-def collect_tree(output: str | Path) -> Collection:
-    """Every run below a folder. Finding none is an error."""
+def find_runs(output: str | Path) -> Collection:
+    """Every run below a folder, with copies, stale evaluations and hidden runs."""
     if not Path(output).is_dir():
         raise UserError(f"{output} is not a folder.")
     unreadable: list[OSError] = []
-    runs, problems = _collect(_walk(Path(output), unreadable))
-    problems += [str(error) for error in unreadable]
-    if not runs:
-        raise UserError(" ".join([f"No runs were found in {output}.", *problems[:5]]))
-    return Collection(runs, problems)
+    runs, problems = _read(_walk(Path(output), unreadable), Path(output))
+    return _not_empty(Collection(runs, problems + [str(error) for error in unreadable]), output)
+
+
+def collect_tree(output: str | Path) -> Collection:
+    """The runs that count below a folder. Finding none is an error."""
+    runs, problems, _ = find_runs(output)
+    hidden = [run for run in runs if run.labels.hidden]
+    if hidden:
+        problems.insert(0, hidden_remark(hidden))
+    shown = _without_copies([run for run in runs if not run.labels.hidden], problems)
+    return _not_empty(Collection(shown, problems, hidden), output)
 
 
 def collect_folders(folders: Sequence[Path]) -> Collection:
-    """The runs in just these folders."""
+    """The runs in just these folders. They were asked for, so hidden ones count too."""
     listed = {Path(folder): files_in(Path(folder)) for folder in folders}
-    runs, problems = _collect((folder, files) for folder, files in listed.items() if _is_run(files))
+    runs, problems = _read(((folder, files) for folder, files in listed.items() if _is_run(files)), Path())
     problems += [f"{folder} holds no run." for folder, files in listed.items() if not _is_run(files)]
-    return Collection(runs, problems)
+    shown = [replace(run, labels=replace(run.labels, hidden=False)) for run in runs]
+    return Collection(_without_copies(shown, problems), problems)
+
+
+def hidden_remark(hidden: Sequence[Run]) -> str:
+    return f"{counted(len({run.folder for run in hidden}), 'hidden run')}, which `a3b2 runs` lists."
 
 
 def files_in(folder: Path) -> list[str]:
@@ -73,46 +91,59 @@ def _walk(root: Path, unreadable: list[OSError]) -> Iterator[tuple[Path, list[st
             yield path, files
 
 
-def _collect(folders: Iterable[tuple[Path, list[str]]]) -> Collection:
-    recorded, logged, problems = [], [], list[str]()
+def _not_empty(found: Collection, output: str | Path) -> Collection:
+    if not found.runs:
+        raise UserError(" ".join([f"No runs were found in {output}.", *(f"Left out: {p}" for p in found.problems[:5])]))
+    return found
+
+
+def _read(folders: Iterable[tuple[Path, list[str]]], root: Path) -> tuple[list[Run], list[str]]:
+    runs: list[Run] = []
+    logs: list[Logged] = []
+    problems: list[str] = []
     for folder, files in folders:
         try:
+            labels = records.read_labels(folder) if records.LABELS_FILE in files else records.Labels()
             if has_records(files):
-                recorded.append(_read_run(folder, files, problems))
+                runs.append(_read_run(folder, files, labels, problems))
             else:
-                logged.append(read_logged_run(folder, files))
+                logs += read_logs(folder, files, labels, root)
         except (UserError, OSError) as error:
             problems.append(str(error))
-    runs = recorded + with_transfer_sources(logged)
-    trainings = _without_copies([run for run in runs if not run.is_evaluation], problems)
-    evaluations = _mark_stale([run for run in runs if run.is_evaluation], trainings, problems)
-    return Collection(trainings + _without_copies(evaluations, problems), list(dict.fromkeys(problems)))
+    runs += logged_runs(logs)
+    trainings = Trainings(runs)
+    return [_checked(_labelled(run, trainings), trainings, problems) for run in runs], problems
 
 
-def _read_run(folder: Path, files: Sequence[str], problems: list[str]) -> Run:
+def _read_run(folder: Path, files: Sequence[str], labels: records.Labels, problems: list[str]) -> Run:
     state = "failed" if records.ERROR_FILE in files else "unfinished"
     if records.RESULT_FILE in files:
         try:
-            return _finished_run(folder, read_scored_record(folder))
+            return _finished_run(folder, read_scored_record(folder), labels)
         except (UserError, OSError) as error:
             if records.START_FILE not in files:
                 raise
-            problems.append(str(error))
+            problems += [str(error)] * (not labels.hidden)
             state = "damaged"
-    return Run(identity=records.read_start(folder).identity, folder=folder, state=state)
+    start = records.read_start(folder)
+    return Run(identity=start.identity, folder=folder, started=start.started, labels=labels, state=state)
 
 
-def _finished_run(folder: Path, record: records.Record) -> Run:
+def _finished_run(folder: Path, record: records.Record, labels: records.Labels) -> Run:
+    of = record.identity
     return Run(
-        identity=record.identity,
+        identity=replace(of, row=_shared(of.row), source=_shared(of.source), column=_shared(of.column)),
         folder=folder,
-        name=record.display_name,
+        started=record.started,
+        labels=labels,
+        display_name=record.display_name,
+        zero_shot=not record.digests.checkpoint,
+        precision=record.precision,
         accuracy=record.scores.accuracy,
         images=record.scores.total,
         macro_f1=record.scores.macro_f1,
         calibration_error=record.scores.calibration_error,
         official_split=record.official_split,
-        zero_shot=not record.digests.checkpoint,
         footnotes=tuple(record.footnotes),
         digests=record.digests,
         cost=record.cost,
@@ -120,15 +151,51 @@ def _finished_run(folder: Path, record: records.Record) -> Run:
     )
 
 
+@lru_cache(maxsize=1024)
+def _shared(part: Row | Column) -> Row | Column:
+    """One object for all equal ones, since thousands of runs have the same."""
+    return part
+
+
+def _labelled(run: Run, trainings: Trainings) -> Run:
+    """An evaluation is hidden with its training run, and takes that run's name if it has one."""
+    theirs = [training.labels for training in trainings.behind(run)]
+    if not theirs:
+        return run
+    names = {labels.name for labels in theirs} - {""}
+    name = names.pop() if len(names) == 1 else run.labels.name
+    labels = records.Labels(name=name, hidden=run.labels.hidden or all(labels.hidden for labels in theirs))
+    return run if labels == run.labels else replace(run, labels=labels)
+
+
+def _checked(run: Run, trainings: Trainings, problems: list[str]) -> Run:
+    if not (run.done and run.is_evaluation):
+        return run
+    current = {training.digests.checkpoint for training in trainings.in_row_of(run) if training.done}
+    if not current or run.digests.checkpoint in current:
+        return run
+    if not run.labels.hidden:
+        problems.append(f"{run.folder} is stale: its model has been trained again. Evaluate it again.")
+    kept = {name: getattr(run, name) for name in ("identity", "folder", "started", "labels", "display_name")}
+    return Run(**kept, state="stale")
+
+
+def _place(run: Run) -> tuple[object, ...]:
+    """Runs with one place would be the same seed of the same cell."""
+    of = run.identity
+    row = (run.labels.name, of.row.method, of.row.backbone, *of.row.setting_tags) if run.labels.name else of.row
+    return row, of.protocol, of.source, of.column, of.classes, of.split, of.sample, of.shots, of.seed
+
+
 def _without_copies(runs: list[Run], problems: list[str]) -> list[Run]:
-    finished = {run.identity for run in runs if run.done}
+    finished = {_place(run) for run in runs if run.done}
     kept: dict[object, Run] = {}
     copies = []
     for run in runs:
-        if not run.done and run.identity in finished:
+        place = _place(run)
+        if not run.done and place in finished:
             continue
-        key = run.identity, run.digests.training, run.digests.split, run.digests.weights
-        first = kept.setdefault(key, run)
+        first = kept.setdefault((place, run.digests.training, run.digests.split, run.digests.weights), run)
         if first is run or not run.done:
             continue
         if first.accuracy == run.accuracy:
@@ -139,26 +206,6 @@ def _without_copies(runs: list[Run], problems: list[str]) -> list[Run]:
                 f"({first.accuracy:.2f}), which is the one that counts."
             )
     if copies:
-        problems.append(f"Copies of other runs, counted once: {some(copies)}.")
+        problems.append(f"Copies of other runs, counted once: {some(list(dict.fromkeys(copies)))}.")
+    problems[:] = dict.fromkeys(problems)
     return list(kept.values())
-
-
-def _mark_stale(evaluations: list[Run], trainings: list[Run], problems: list[str]) -> list[Run]:
-    def model(run: Run, *ignored: str) -> tuple[object, ...]:
-        of = run.identity
-        variant = without_tags(of.variant, "splitfile", *ignored)  # a target's split file is not its source's
-        return of.protocol, of.method, of.backbone, of.recipe, variant, of.trained_on, of.shots, of.seed
-
-    checkpoints = defaultdict(set)
-    for run in trainings:
-        if run.done:
-            checkpoints[model(run)].add(run.digests.checkpoint)
-    checked = []
-    for run in evaluations:
-        # A model may be scored on validation, or on a sample, although its training run was not.
-        current = checkpoints.get(model(run)) or checkpoints.get(model(run, "split", "sample"))
-        if run.done and current and run.digests.checkpoint not in current:
-            problems.append(f"{run.folder} is stale: its model has been trained again. Evaluate it again.")
-            run = Run(identity=run.identity, folder=run.folder, name=run.name, state="stale")
-        checked.append(run)
-    return checked

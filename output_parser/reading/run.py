@@ -1,10 +1,12 @@
 """What the tables keep of one run, whether it came from a record or from a Dassl log."""
 
+import datetime
 from pathlib import Path
 
 import msgspec
 
-from a3b2.records import Cost, Digests, Identity
+from a3b2.identity import Identity
+from a3b2.records import Cost, Digests, Labels
 
 NO_DIGESTS = Digests(weights="", split="", shots="", scored="", checkpoint="", training="")
 
@@ -12,14 +14,18 @@ NO_DIGESTS = Digests(weights="", split="", shots="", scored="", checkpoint="", t
 class Run(msgspec.Struct, frozen=True, kw_only=True):
     identity: Identity
     folder: Path
-    name: str = ""  # the method's display name
+    started: datetime.datetime
+    labels: Labels = Labels()
+    display_name: str = ""  # the method's; empty until it has a result
     state: str = "done"  # or why it has no score: unfinished, failed, damaged or stale
+    from_log: bool = False
+    zero_shot: bool = False  # it scored CLIP without trained weights, so shots and seed do not matter
+    precision: str = ""
     accuracy: float = float("nan")
     images: int | None = None
     macro_f1: float | None = None
     calibration_error: float | None = None
     official_split: bool = True
-    zero_shot: bool = False  # it scored CLIP without trained weights, so shots and seed do not matter
     footnotes: tuple[str, ...] = ()
     digests: Digests = msgspec.field(default_factory=lambda: NO_DIGESTS)
     cost: Cost | None = None  # None unless the run has a record
@@ -30,22 +36,20 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
         return self.state == "done"
 
     @property
+    def on_target(self) -> bool:
+        """Whether it scores other images than those of the data set that it was trained on."""
+        return self.identity.is_target and self.identity.source != self.identity.column
+
+    @property
     def is_evaluation(self) -> bool:
         """Whether it scores a model that another run trained."""
-        return self.identity.classes == "new" or self.identity.dataset != self.identity.trained_on
+        return self.identity.classes == "new" or self.on_target
 
-    def renamed(self, **identity: object) -> "Run":
-        return msgspec.structs.replace(self, identity=msgspec.structs.replace(self.identity, **identity))
+    @property
+    def model(self) -> tuple[object, ...]:
+        """What a training run and its evaluations have in common."""
+        of = self.identity
+        return of.protocol, of.row, of.source, of.shots, of.seed, of.split, of.sample
 
-
-def only_tags(variant: str, *keys: str) -> str:
-    """The `key=value` parts of a variant that have one of these keys."""
-    return join_tags(*(tag for tag in variant.split(",") if tag.partition("=")[0] in keys))
-
-
-def without_tags(variant: str, *keys: str) -> str:
-    return join_tags(*(tag for tag in variant.split(",") if tag.partition("=")[0] not in keys))
-
-
-def join_tags(*tags: str) -> str:
-    return ",".join(tag for tag in tags if tag)
+    def with_identity(self, **changes: object) -> "Run":
+        return msgspec.structs.replace(self, identity=msgspec.structs.replace(self.identity, **changes))

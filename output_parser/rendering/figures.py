@@ -8,39 +8,41 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
 
 from a3b2.output_parser import names
-from a3b2.output_parser.aggregating.boards import Board, Row, grouped
+from a3b2.output_parser.aggregating.boards import Board
+from a3b2.output_parser.aggregating.naming import AVERAGE, DataSet, average_title
 from a3b2.output_parser.aggregating.results import series_datasets, shown_datasets
-from a3b2.output_parser.names import AVERAGE, printable
+from a3b2.output_parser.aggregating.rows import Row, RowKey, labels_of
+from a3b2.output_parser.names import grouped, printable
 from a3b2.output_parser.rendering.plotting import METRIC_COLOURS, Look, legend, looks, panels
 from a3b2.records import read_record
 
-Palette = dict[str, Look]  # by the label of a row
+Palette = dict[RowKey, Look]
 
 
 def palette_of(boards: Sequence[Board]) -> Palette:
     """A method looks the same in every figure. The last rows, those under study, get the first colours."""
     rows = sorted((row for board in boards for row in board.rows), key=lambda row: names.method_position(row.method))
-    trained = dict.fromkeys(row.label for row in reversed(rows) if row.method != names.ZERO_SHOT_CLIP)
-    zero_shot = {row.label: {"color": "0.5", "marker": "x", "linestyle": "--"} for row in rows}
+    trained = dict.fromkeys(row.key for row in reversed(rows) if row.method != names.ZERO_SHOT_CLIP)
+    zero_shot = {row.key: {"color": "0.5", "marker": "x", "linestyle": "--"} for row in rows}
     return zero_shot | dict(zip(trained, looks(), strict=False))
 
 
 def against_shots(series: Sequence[Board], palette: Palette) -> Figure:
     metric = series[0].metrics[-1]
     averaged, datasets = series_datasets(series)
-    figure, grid = panels(map(names.dataset_title, datasets))
-    drawn = {}
+    figure, grid = panels(data.title for data in datasets)
+    labels, drawn = labels_of([row for board in series for row in board.rows]), {}
     for axes, dataset in zip(grid, datasets, strict=True):
         points = [
-            (row.label, position, stat)
+            (row.key, position, stat)
             for position, board in enumerate(series)
             for row in board.rows
             if (stat := row.whole_stat(dataset, metric, averaged))
         ]
-        for label, line in grouped(points, lambda point: point[0]).items():
+        for key, line in grouped(points, lambda point: point[0]).items():
             _, x, stats = zip(*line, strict=True)
-            axes.errorbar(x, [s.mean for s in stats], [s.std for s in stats], elinewidth=0.6, **palette[label])
-            drawn[label] = palette[label]
+            axes.errorbar(x, [s.mean for s in stats], [s.std for s in stats], elinewidth=0.6, **palette[key])
+            drawn[labels[key]] = palette[key]
         shots = [board.setting.shots for board in series]
         axes.set_xticks(range(len(series)), ["all" if count < 0 else str(count) for count in shots])
     figure.supxlabel("Shots per class")
@@ -55,8 +57,8 @@ def base_against_novel(board: Board, palette: Palette) -> Figure | None:
     rows = [row for row in board.rows if row.whole_stat(AVERAGE, "hm", board.averaged)]
     if not rows:
         return None
-    figure, (axes,) = panels([names.average_title(board.averaged)], height=2.5)
-    points: Palette = {row.label: palette[row.label] | {"linestyle": "none", "markersize": 5} for row in rows}
+    figure, (axes,) = panels([average_title(board.averaged)], height=2.5)
+    points: dict[str, Look] = {row.label: palette[row.key] | {"linestyle": "none", "markersize": 5} for row in rows}
     for row in rows:
         base, novel = row.stats[AVERAGE, "base"], row.stats[AVERAGE, "novel"]
         axes.errorbar(base.mean, novel.mean, novel.std, base.std, elinewidth=0.6, **points[row.label])
@@ -109,7 +111,7 @@ def gains_over_zero_shot(board: Board, palette: Palette) -> Figure | None:
         axes.axvline(0, color="black", linewidth=0.6)
         axes.tick_params(labelbottom=True)
         axes.grid(False, axis="y")
-    grid[0].set_yticks(range(len(datasets)), [printable(names.dataset_title(name)) for name in datasets])
+    grid[0].set_yticks(range(len(datasets)), [printable(data.title) for data in datasets])
     grid[0].set_ylim(len(datasets) - 0.4, -0.6)
     figure.supxlabel("Gain over zero-shot CLIP (points)")
     if len(metrics) > 1:
@@ -119,7 +121,7 @@ def gains_over_zero_shot(board: Board, palette: Palette) -> Figure | None:
 
 def training_curves(board: Board, palette: Palette) -> Figure | None:
     curves = [
-        (dataset, row.label, losses)
+        (dataset, row, losses)
         for dataset in board.datasets
         for row in board.rows
         if len(losses := _losses(row, dataset))
@@ -127,12 +129,12 @@ def training_curves(board: Board, palette: Palette) -> Figure | None:
     if not curves:
         return None
     by_dataset = grouped(curves, lambda curve: curve[0])
-    figure, grid = panels(map(names.dataset_title, by_dataset))
+    figure, grid = panels(data.title for data in by_dataset)
     for axes, lines in zip(grid, by_dataset.values(), strict=True):
-        for _, label, losses in lines:
+        for _, row, losses in lines:
             epochs, mean, std = np.arange(losses.shape[1]) + 1, losses.mean(0), losses.std(0)
-            axes.plot(epochs, mean, markevery=[0, len(epochs) - 1], **palette[label])
-            axes.fill_between(epochs, mean - std, mean + std, color=palette[label]["color"], alpha=0.2, lw=0)
+            axes.plot(epochs, mean, markevery=[0, len(epochs) - 1], **palette[row.key])
+            axes.fill_between(epochs, mean - std, mean + std, color=palette[row.key]["color"], alpha=0.2, lw=0)
         lengths = [losses.shape[1] for _, _, losses in lines]
         if max(lengths) >= 10 * min(lengths) and max(lengths) >= 20:  # or short schedules would vanish
             axes.set_xscale("log")
@@ -141,12 +143,12 @@ def training_curves(board: Board, palette: Palette) -> Figure | None:
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     figure.supxlabel("Epoch")
     figure.supylabel("Training loss")
-    legend(figure, {label: palette[label] for _, label, _ in curves})
+    legend(figure, {row.label: palette[row.key] for _, row, _ in curves})
     return figure
 
 
-def _losses(row: Row, dataset: str) -> np.ndarray:
+def _losses(row: Row, dataset: DataSet) -> np.ndarray:
     """Seeds by epochs."""
-    trainings = [run for run in row.done if run.identity.dataset == dataset and run.cost and not run.is_evaluation]
+    trainings = [run for run in row.done if run.data == dataset and run.cost and not run.is_evaluation]
     curves = [loss for run in trainings if (loss := read_record(run.folder).curves.get("loss"))]
     return np.array(list(zip(*curves, strict=False))).T

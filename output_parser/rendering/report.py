@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 
 from a3b2.files import write_atomically
 from a3b2.output_parser import names
-from a3b2.output_parser.aggregating.boards import against_shots
+from a3b2.output_parser.aggregating.boards import Setting, against_shots
 from a3b2.output_parser.aggregating.results import results_table, shots_table
 from a3b2.output_parser.aggregating.table import SCREEN_COLUMNS, Table
-from a3b2.output_parser.aggregating.views import compare_tables, load_boards, method_id, view_tables
+from a3b2.output_parser.aggregating.views import compare_tables, load_boards, rows_called, view_tables
 from a3b2.output_parser.names import printable
 from a3b2.output_parser.rendering import figures
 from a3b2.output_parser.rendering.formats import write_tables
@@ -63,21 +63,26 @@ def write_report(
 ) -> Path:
     """Writes the report of the runs below `output` into `to`, and returns the path of the page."""
     boards, problems = load_boards(output, protocol)
-    tested = method_id(boards, compare) if compare else "a3b2"
+    tested = (
+        rows_called(boards, compare)
+        if compare
+        else {row.key for board in boards for row in board.rows if row.method == "a3b2"}
+    )
     palette = figures.palette_of(boards)
     sections: list[Section] = []
     stems: Counter[str] = Counter()
 
-    def new_section(title: str, *parts: object) -> Section:
-        stem = _slug(*parts)[:150]
+    def new_section(title: str, setting: Setting, shots: str) -> Section:
+        source = [setting.source.id, *setting.source.tags] if setting.source else []
+        stem = _slug(setting.protocol, setting.backbone, *source, *setting.scoring, shots)[:150]
         stems[stem] += 1  # names that differ only in punctuation must not share a file
         sections.append(Section(title, stem if stems[stem] == 1 else f"{stem}-{stems[stem]}", to))
         return sections[-1]
 
     with paper_style():
         for board in boards:
-            *parts, shots = board.setting
-            section = new_section(board.setting.describe(), *parts, f"{'all' if shots < 0 else shots}shots")
+            shots = board.setting.shots
+            section = new_section(board.setting.describe(), board.setting, f"{'all' if shots < 0 else shots}shots")
             section.add_tables([results_table(board, ci95)])
             section.add_tables(compare_tables([board], tested), "significance")
             for view in ADDED_TABLES:
@@ -86,7 +91,7 @@ def write_report(
                 section.add_figure(draw(board, palette), name, caption)
         for series in against_shots(boards):
             table = shots_table(series, ci95)
-            section = new_section(table.title, *series[0].setting[:-1], "shots")
+            section = new_section(table.title, series[0].setting, "shots")
             section.add_tables([table])
             caption = f"{names.METRICS[series[0].metrics[-1]]} against shots. {_SPREAD}"
             section.add_figure(figures.against_shots(series, palette), "", caption)

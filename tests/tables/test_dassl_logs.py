@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from a3b2.output_parser.reading.dassl_logs import TRAINING_END, Log, read_logged_run
+from a3b2.output_parser.reading.collect import collect_folders
+from a3b2.output_parser.reading.dassl_logs import TRAINING_END, Log
 from tests.tables.trees import (
     a3b2,
     figure,
@@ -123,9 +124,9 @@ def test_the_newest_finished_rerun_wins_and_crashed_seeds_are_named(tmp_path):
 
 
 def test_the_printed_config_tells_experiments_apart(tmp_path):
-    config = "\nMODEL:\n  BACKBONE:\n    NAME: {}\nOPTIM:\n  LR: {}\nSEED: 1\n"
+    config = "\nMODEL:\n  BACKBONE:\n    NAME: {}\nOPTIM:\n  LR: {}\nSEED: {}\n"
     for seed, values in enumerate([("RN101", 0.1), ("RN101", 0.1), ("RN101", 0.2), ("RN50", 0.1)], 1):
-        write_log(tmp_path / FEW_SHOT / f"seed{seed}", 60.0, head=config.format(*values))
+        write_log(tmp_path / FEW_SHOT / f"seed{seed}", 60.0, head=config.format(*values, seed))
     cells = [(row["backbone"], row["n"]) for row in table_csv(tmp_path) if row["dataset"] == "dtd"]
     assert sorted(cells) == [("RN101", "1"), ("RN101", "2"), ("RN50", "1")]
 
@@ -188,5 +189,5 @@ def test_any_bytes_give_a_percentage_or_no_score(tmp_path_factory, pieces):
     folder = tmp_path_factory.getbasetemp() / "bytes" / FEW_SHOT / "seed1"
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "log.txt").write_bytes(b"Finish training\n* accuracy: " + b"".join(pieces))
-    run = read_logged_run(folder, ["log.txt"])
+    (run,) = collect_folders([folder]).runs
     assert 0 <= run.accuracy <= 100 if run.done else run.state in ("failed", "damaged")

@@ -21,7 +21,7 @@ def awkward(tmp_path_factory):
             write_base2new(root, [level, level + 1], [level, level], method=method, shots=shots)
         odd = {
             "method": NAME,
-            "variant": "[λ]=1\x1b\n",
+            "overrides": (("[λ]", "1\x1b\n"),),
             "record": {"display_name": NAME, "footnotes": [NAME]},
         }
         for dataset in ("dtd", NAME):

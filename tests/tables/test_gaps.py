@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from a3b2.identity import Column
 from tests.tables.trees import (
     figure,
     invoke,
@@ -18,7 +19,11 @@ from tests.tables.trees import (
 
 
 def dtd_rows(root):
-    return [(row["variant"], float(row["mean"]), int(row["n"])) for row in table_csv(root) if row["dataset"] == "dtd"]
+    return [
+        (row["variant"], float(row["mean"]), int(row["n"]))
+        for row in table_csv(root)
+        if row["dataset"].startswith("dtd")
+    ]
 
 
 def test_missing_unfinished_and_failed_seeds_are_named(tmp_path):
@@ -51,7 +56,7 @@ def test_hm_spread_pairs_only_the_seeds_that_have_both_halves(tmp_path):
         lambda text: text.replace('"peak_memory":', '"peak_memory":' + "9" * 400),
         lambda text: text.replace('"total":1000', '"total":0'),
         lambda text: text.replace('"correct":820', '"correct":1820'),
-        lambda text: text.replace('"format":1', '"format":99'),
+        lambda text: text.replace('"format":2', '"format":99'),
     ],
 )
 @pytest.mark.parametrize("has_start", [True, False])
@@ -79,10 +84,12 @@ def test_a_partial_average_is_marked_and_not_ranked(tmp_path):
     [
         ({"digests": {"training": "u"}}, ["training=t", "training=u"]),
         ({"digests": {"split": "other"}}, ["images=dtd", "images=other"]),
+        ({"weights": "abc123def", "digests": {"weights": "x"}}, ["", "weights=abc123"]),
         ({"digests": {"weights": "x"}}, ["weights=w", "weights=x"]),
-        ({"recipe": "vit_b16_ep50"}, ["recipe=vit_b16", "recipe=vit_b16_ep50"]),
-        ({"variant": "LR=0.01"}, ["", "LR=0.01"]),
-        ({"variant": "splitfile=abc123", "record": {"official_split": False}}, ["", "splitfile=abc123"]),
+        ({"recipe": "vit_b16_ep50"}, ["own-recipe=vit_b16", "own-recipe=vit_b16_ep50"]),
+        ({"recipe": "mine", "other_recipe": True}, ["", "recipe=mine"]),
+        ({"overrides": (("LR", "0.01"),)}, ["", "LR=0.01"]),
+        ({"dataset": Column(dataset="dtd", split="abc123")}, ["", "splitfile=abc123"]),
     ],
 )
 def test_seeds_of_different_recipes_or_digests_are_not_merged(tmp_path, change, tags):
@@ -100,40 +107,18 @@ def test_training_settings_may_differ_between_data_sets(tmp_path):
     assert "A3B2 (a,b)" in text and "(a) Tuned per data set. (b) Base and novel classes use" in text
 
 
-def test_an_unofficial_split_is_marked_and_does_not_compete(tmp_path):
-    for method, accuracy in (("coop", 60), ("mma", 70), ("a3b2", 80)):
-        write_run(tmp_path, accuracy, method=method, classes="all")
-        unofficial = {"variant": "splitfile=abc123", "record": {"official_split": False}}
-        write_run(
-            tmp_path,
-            accuracy,
-            method=method,
-            classes="all",
-            dataset="eurosat",
-            **unofficial if method == "a3b2" else {},
-        )
-    text = table_text(tmp_path)
-    assert "70.00+ 70.00* 70.00* A3B2 1 80.00* 80.00 (a) 80.00 (a)" in text and "(a) Not the official split" in text
-    assert [row["variant"] for row in table_csv(tmp_path)[-3:]] == [
-        "",
-        "splitfile=abc123",
-        "splitfile=abc123",
-    ]
-
-
 @pytest.mark.parametrize(
     "training, evaluation",
     [
         ({"classes": "base"}, {"classes": "new"}),
-        ({"classes": "base"}, {"classes": "new", "variant": "sample=100"}),
+        ({"classes": "base"}, {"classes": "new", "sample": 100}),
         (
             {"classes": "all", "protocol": "transfer"},
             {
                 "classes": "all",
                 "protocol": "transfer",
-                "dataset": "eurosat",
+                "dataset": Column(dataset="eurosat", split="abc123"),
                 "trained_on": "dtd",
-                "variant": "splitfile=abc123",
             },
         ),
     ],

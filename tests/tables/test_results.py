@@ -96,7 +96,7 @@ def test_transfer_tables_average_their_own_targets(tmp_path):
 
 def test_sources_are_never_merged(tmp_path):
     write_transfer(tmp_path, {"imagenet": 70, "dtd": 40})
-    write_transfer(tmp_path, {"eurosat": 90, "dtd": 30}, source="eurosat", variant="source=eurosat")
+    write_transfer(tmp_path, {"eurosat": 90, "dtd": 30}, source="eurosat")
     assert figure(table_csv(tmp_path), variant="source=eurosat", dataset="average") == (30, 0, 1)
     assert table_text(tmp_path).count("Cross-dataset transfer") == 2
 
@@ -115,7 +115,7 @@ def test_protocols_are_named_and_kept_apart(tmp_path):
     [
         ({"backbone": "RN50"}, "(RN50, 16 shots)"),
         ({"shots": 4}, "(ViT-B/16, 4 shots)"),
-        ({"variant": "split=val"}, "(ViT-B/16, 16 shots, split=val)"),
+        ({"split": "val"}, "(ViT-B/16, 16 shots, split=val)"),
     ],
 )
 def test_backbones_shots_and_splits_get_tables_of_their_own(tmp_path, change, title):
@@ -170,7 +170,7 @@ def test_published_figures_stand_beside_measured_ones(tmp_path):
     write_base2new(tmp_path, [70], [69], method="zsclip", dataset="imagenet")
     write_base2new(tmp_path, [50], [60], method="zsclip", dataset="dtd")
     write_base2new(tmp_path, [65], [60], method="zsclip", dataset="imagenet", backbone="RN50")
-    write_base2new(tmp_path, [71], [70], method="zsclip", dataset="imagenet", variant="sample=100")
+    write_base2new(tmp_path, [71], [70], method="zsclip", dataset="imagenet", sample=100)
     write_base2new(tmp_path, [71], [70], method="coop", dataset="imagenet", shots=4)
     rows = table_csv(tmp_path, "--published")
     # Neither another setting nor an average of two data sets is the experiment that was published.

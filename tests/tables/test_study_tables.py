@@ -10,13 +10,15 @@ from tests.tables.trees import FILES, NAME, start_run, write_base2new, write_run
 
 
 def test_a_study_keeps_its_order_and_may_share_runs(tmp_path):
-    def variant(tag, level):
-        return write_base2new(tmp_path / "runs", [level, level + 2], [60, 60], variant=f"{tag}split=val")
+    def variant(level, **overrides):
+        return write_base2new(
+            tmp_path / "runs", [level, level + 2], [60, 60], overrides=tuple(overrides.items()), split="val"
+        )
 
-    default = variant("", 80)
+    default = variant(80)
     groups = {
-        "Rank": {"8": variant("R=8,", 70), "32": default},
-        NAME: {"1": default, "0.1": variant("S=0.1,", 50)},
+        "Rank": {"8": variant(70, R="8"), "32": default},
+        NAME: {"1": default, "0.1": variant(50, S="0.1")},
     }
     text = write_study("sensitivity", groups, tmp_path / "study", "base2new")
     assert sorted(path.suffix for path in (tmp_path / "study").iterdir()) == list(FILES)
@@ -34,7 +36,7 @@ def test_a_study_keeps_its_order_and_may_share_runs(tmp_path):
 def test_a_transfer_study_names_a_variant_that_did_not_finish(tmp_path, protocol):
     transfer = {"classes": "all", "protocol": "transfer", "trained_on": "eurosat"}
     done = [write_run(tmp_path, level, dataset=name, **transfer) for name, level in (("eurosat", 90), ("dtd", 40))]
-    rows = {"text only": done, "both": [start_run(tmp_path, variant="B=1", **transfer)]}
+    rows = {"text only": done, "both": [start_run(tmp_path, overrides=(("B", "1"),), **transfer)]}
     text = " ".join(write_study("branch-bias", {"Branches": rows}, tmp_path, protocol).split())
     assert "text only 1 90.00 40.00 both 0 – –" in text and "both: seed 1 unfinished" in text
 

@@ -1,12 +1,14 @@
 """Output trees for the tests: records as the engine writes them, and logs as Dassl does."""
 
 import csv
+import datetime
 import io
 
 import numpy as np
 
 from a3b2 import records
 from a3b2.files import digest
+from a3b2.identity import Column, Identity, Row
 from tests.command import invoke
 
 NAME = "_<script>&$\\x$ 5%"
@@ -15,38 +17,50 @@ FILES = (".csv", ".md", ".pdf", ".png", ".tex")
 IMAGES = 1000
 
 
-def identity(method="a3b2", dataset="dtd", classes="base", seed=1, **changes):
-    fields = {
-        "protocol": "fewshot" if classes == "all" else "base2new",
-        "backbone": "ViT-B/16",
-        "recipe": "vit_b16",
-        "variant": "",
-        "trained_on": dataset,
-        "shots": 16,
-    }
-    return records.Identity(method=method, dataset=dataset, classes=classes, seed=seed, **fields | changes)
+def identity(method="a3b2", dataset="dtd", classes="base", seed=1, trained_on=None, **changes):
+    """`dataset` and `trained_on` are ids or columns. `changes` are fields of the row or of the identity."""
+    column, source = (Column(dataset=d) if isinstance(d, str) else d for d in (dataset, trained_on or dataset))
+    row = {"backbone": "ViT-B/16", "recipe": "vit_b16", "shipped": ":" not in method}
+    row |= {key: changes.pop(key) for key in Row.__struct_fields__ if key in changes}
+    fields = {"protocol": "fewshot" if classes == "all" else "base2new", "shots": 16, "is_target": source != column}
+    return Identity(
+        row=Row(method=method, **row), source=source, column=column, classes=classes, seed=seed, **fields | changes
+    )
 
 
-def start_run(root, **of):
+def own(split, name="own-photos"):
+    return Column(dataset=name, benchmark=False, split=split)
+
+
+def january(day):
+    return datetime.datetime(2026, 1, day, tzinfo=datetime.timezone.utc)
+
+
+def start_run(root, day=1, name="", **of):
     """A run that has not finished. Its folder's name says nothing, as no table may depend on it."""
     folder = root / digest(repr(identity(**of)))[:12]
-    records.write_start(folder, records.Start(identity=identity(**of), settings={}, precision="fp32"))
+    start = records.Start(identity=identity(**of), settings={}, precision="fp32", started=january(day))
+    records.write_start(folder, start)
+    records.set_labels(folder, name=name)
     return folder
 
 
 def write_run(root, accuracy=None, hits=None, digests=(), record=(), classnames=("cat", "dog"), **of):
-    folder, who = start_run(root, **of), identity(**of)
+    folder = start_run(root, **of)
+    start = records.read_start(folder)
+    who, zero_shot = start.identity, start.identity.row.method.startswith("zsclip")
+    data = who.column.split or who.column.dataset
     hits = np.arange(IMAGES) < round(accuracy * IMAGES / 100) if hits is None else np.asarray(hits, bool)
     label = np.arange(len(hits)) % 2
-    trains = not who.method.startswith("zsclip") and who.classes != "new" and who.dataset == who.trained_on
-    known = {"weights": "w", "split": who.dataset, "shots": "", "scored": who.dataset + who.classes}
-    known |= {"checkpoint": "" if who.method.startswith("zsclip") else f"seed{who.seed}", "training": "t"}
-    fields = {"display_name": who.method.upper(), "footnotes": [], "official_split": True}
+    trains = not zero_shot and who.classes != "new" and not who.is_target
+    known = {"weights": "w", "split": data, "shots": "", "scored": data + who.classes}
+    known |= {"checkpoint": "" if zero_shot else f"seed{who.seed}", "training": "t"}
+    fields = {"display_name": who.row.method.rpartition(":")[2].upper(), "footnotes": [], "settings": {}}
+    fields |= {"precision": "fp32", "official_split": not (who.column.benchmark and who.column.split)}
     fields["curves"] = {"loss": [2.0, 1.0 + who.seed / 10, 0.5], "lr": [1e-5, 1e-3, 5e-4]} if trains else {}
     finished = records.Record(
         identity=who,
-        settings={},
-        precision="fp32",
+        started=start.started,
         scores=records.Scores(
             split="test",
             total=len(hits),

@@ -8,10 +8,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from a3b2.config import CONFIGS, flatten, read_yaml
+from a3b2.config import flatten, read_yaml
 from a3b2.data import find_dataset
-from a3b2.errors import UserError, some
-from a3b2.runs.methods import Method
+from a3b2.errors import UserError
 
 
 class _About(msgspec.Struct, rename="upper", forbid_unknown_fields=True):
@@ -32,9 +31,9 @@ class Case(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Recipe:
-    name: str
     file: Path
-    shipped: bool
+    own: bool = False  # whether the method would use it without --config-file
+    varies_all: bool = False  # whether any key may differ by data set, and not only those of the cases
     settings: dict[str, Any] = field(default_factory=dict)
     cases: list[Case] = field(default_factory=list)
     origin: str = ""  # released by the method's authors, or inferred by us
@@ -50,8 +49,8 @@ class Recipe:
     def for_target(self, dataset: str) -> dict[str, Any]:
         return _joined(case for case in self.cases if dataset in case.targets)
 
-    def varying_keys(self) -> set[str]:
-        return set(_joined(self.cases))
+    def varies(self, key: str) -> bool:
+        return self.varies_all or key.upper() in map(str.upper, _joined(self.cases))
 
     def with_options_of(self, other: "Recipe") -> "Recipe":
         def options(settings: dict[str, Any]) -> dict[str, Any]:
@@ -65,29 +64,16 @@ def _joined(cases: Iterable[Case]) -> dict[str, Any]:
     return {key: value for case in cases for key, value in case.settings.items()}
 
 
-def find_recipe(method: Method, protocol: str, config_file: str | Path | None = None) -> Recipe:
-    """The given file, or else the method's own for this protocol, or else the general one."""
-    folder = (method.checkout / "configs" if method.checkout else CONFIGS) / "trainers" / method.trainer
-    own = folder / f"{protocol}.yaml"
-    if config_file:
-        named = folder / f"{Path(config_file).name.removesuffix('.yaml')}.yaml"
-        by_name = len(Path(config_file).parts) == 1 and not Path(config_file).exists() and named.exists()
-        file = named if by_name else Path(config_file)
-        return _read(file, shipped=not method.label and file.resolve() == own.resolve())
-    if method.checkout:
-        files = sorted(folder.glob("*.yaml"))
-        if len(files) != 1:
-            raise UserError(f"Choose {method.id}'s YAML with --config-file: {some([file.stem for file in files], 20)}")
-        return _read(files[0], shipped=True)
-    candidates = [
-        method.file.with_suffix(".yaml"),
-        *([] if method.label else [own]),
-        CONFIGS / "trainers/general.yaml",
-    ]
-    return _read(next(filter(Path.is_file, candidates)), shipped=True)
+def read_recipe(config_file: str | Path | None, folder: Path, own: Path | None) -> Recipe:
+    """`config_file` is a path, or a name in `folder`. Without it, the method's `own` file is read."""
+    file = Path(config_file or str(own))
+    named = folder / f"{file.name.removesuffix('.yaml')}.yaml"
+    if len(file.parts) == 1 and not file.exists() and named.exists():
+        file = named
+    return replace(_read(file), own=own is not None and file.resolve() == own.resolve())
 
 
-def _read(file: Path, shipped: bool, heirs: tuple[Path, ...] = ()) -> Recipe:
+def _read(file: Path, heirs: tuple[Path, ...] = ()) -> Recipe:
     if file.resolve() in heirs:
         raise UserError(f"{file} is its own RECIPE.BASE.")
     content = read_yaml(file)
@@ -96,13 +82,9 @@ def _read(file: Path, shipped: bool, heirs: tuple[Path, ...] = ()) -> Recipe:
         cases = [_case(entry) for entry in about.cases or ()]
     except (msgspec.ValidationError, UserError) as error:
         raise UserError(f"In the RECIPE section of {file}: {error}") from None
-    base = (
-        _read(file.parent / about.base, shipped, (*heirs, file.resolve())) if about.base else Recipe("", file, shipped)
-    )
+    base = _read(file.parent / about.base, (*heirs, file.resolve())) if about.base else Recipe(file)
     return Recipe(
-        name=file.stem,
         file=file,
-        shipped=shipped,
         settings=base.settings | flatten(content),
         cases=base.cases if about.cases is None else cases,
         origin=about.origin,

@@ -1,0 +1,1 @@
+"""What a method consists of: its code, its recipes and its trainer class."""

@@ -1,0 +1,98 @@
+"""A method's code: its source files and the data files that they read. An edit changes results as a setting does."""
+
+import fnmatch
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from a3b2 import format1, trainers
+from a3b2.config import CONFIGS
+from a3b2.data.images import is_file
+from a3b2.files import digest, file_digest
+from a3b2.methods.syntax import read_source
+from a3b2.shipped import is_shipped, version_of
+
+TRAINERS = Path(trainers.__file__).resolve().parent
+
+
+@dataclass(frozen=True)
+class Code:
+    sources: tuple[tuple[Path, str], ...]  # each with its digest; the trainer's own file comes first
+    data: tuple[tuple[Path, str], ...]
+
+    @property
+    def parts(self) -> list[tuple[str, str]]:
+        return [(part_name(file), content) for file, content in self.sources + self.data]
+
+    @property
+    def version(self) -> str:
+        return version_of(self.parts)
+
+    def matches(self, stored: str) -> bool:
+        """Whether a run or checkpoint with this version was made by this code."""
+        edited = [file for file, content in self.sources if not is_shipped(part_name(file), content)]
+        return stored == self.version or bool(edited) and stored == format1.code_digest(edited)
+
+
+def read_code(file: Path, also: Sequence[Path] = (), root: Path | None = None) -> Code:
+    """`also` are files that shape the method although it does not import them. Its imports start from `root`."""
+    root = root or file.parent
+    sources = source_files([file, *also], root)
+    data = _data_files(source_files([file], root), root)
+    return Code(*(tuple((path, content_digest(path)) for path in files) for files in (sources, data)))
+
+
+def content_digest(file: Path) -> str:
+    if file.suffix == ".py":
+        return read_source(file).digest
+    if file.suffix == ".txt":  # git may change its line endings
+        return digest([line.hex() for line in file.read_bytes().splitlines()])[:12]
+    return file_digest(file)[:12]
+
+
+def part_name(file: Path) -> str:
+    """As configs/shipped.json would list it. Empty for a file that lies elsewhere."""
+    return f"{file.parent.name}/{file.name}" if file.parent in (TRAINERS, CONFIGS) else ""
+
+
+def source_files(files: Iterable[Path], root: Path) -> list[Path]:
+    """These files, and those beside them, below `root` or in trainers/ that they import."""
+    files = list(files)
+    for importer in files:  # which grow as they are read
+        for name in read_source(importer).imports:
+            for folder, module in _places(name, importer, root):
+                stem = folder.joinpath(*module.split("."))
+                found = [stem.with_name(f"{stem.name}.py"), stem / "__init__.py"]
+                above = [folder / package / "__init__.py" for package in stem.relative_to(folder).parents[:-1]]
+                found += [path for path in above if path.is_file() and path.stat().st_size]
+                files += [path for path in found if path.is_file() and path not in files]
+    return files
+
+
+def _places(name: str, importer: Path, root: Path) -> list[tuple[Path, str]]:
+    """The folders that an import may start from, each with the module's name there."""
+    module = name.lstrip(".")
+    if module != name:
+        return [(importer.joinpath(*[".."] * (len(name) - len(module))).resolve(), module)]
+    top, _, rest = name.partition(".")
+    if top == "a3b2" or (top == "trainers" and root in (TRAINERS, TRAINERS.parent)):  # the second is CoOp's spelling
+        package, _, module = (rest if top == "a3b2" else name).partition(".")
+        return [(TRAINERS, module)] if package == "trainers" and module else []  # the engine does not count
+    return [(importer.parent, name), (root, name)]
+
+
+def _data_files(sources: Sequence[Path], root: Path) -> list[Path]:
+    """The files whose names the sources spell, beside them or in folders whose names they spell too."""
+    strings = sorted({string for source in sources for string in read_source(source).strings})
+    steps = {step for string in strings for step in re.split(r"[/\\]", string)}
+    patterns = [step for step in steps if re.search(r"\.\w+$", step)]
+    folders = list(dict.fromkeys([root, *(source.parent for source in sources)]))
+    found = [folder / string for folder in folders for string in strings if string.startswith(("/", "../"))]
+    candidates = [path for path in sorted(CONFIGS.glob("*.txt")) if path.name in steps]
+    for folder in folders:  # which grow as they are read
+        entries = sorted(folder.glob("[!.]*"))
+        folders += [path for e in entries if e.name in steps and e.is_dir() and (path := e.resolve()) not in folders]
+        candidates += entries
+    found += [path for path in candidates if any(fnmatch.fnmatchcase(path.name, pattern) for pattern in patterns)]
+    return [path for path in dict.fromkeys(found) if path.suffix not in ("", ".py") and is_file(path)]

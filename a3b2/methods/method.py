@@ -1,0 +1,128 @@
+"""A method that was written for this engine, and how its file is imported."""
+
+import importlib
+import os
+import sys
+import types
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from yacs.config import CfgNode
+
+from a3b2.config import CONFIGS, add_key, flatten, get_cfg_default, merge, require, require_choice
+from a3b2.engine import TRAINER_REGISTRY, TrainerX
+from a3b2.engine.hardware import pick_precision
+from a3b2.errors import some
+from a3b2.files import digest
+from a3b2.methods.code import TRAINERS, Code, content_digest, part_name, read_code
+from a3b2.methods.recipes import Recipe, read_recipe
+from a3b2.registry import import_error
+from a3b2.shipped import SHIPPED
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """A trainer that was written for this engine. `a3b2.compat.method` has those written for Dassl."""
+
+    id: str
+    trainer: str  # the class's name
+    file: Path
+    code: Code
+    label: str = ""  # of its plug-in
+    node: str = ""  # its options lie under TRAINER.<this>
+    own_process: bool = False  # whether it can only be loaded in a fresh one
+
+    @property
+    def shipped(self) -> bool:
+        return not self.label and part_name(self.file) in SHIPPED.parts
+
+    def load(self) -> type[TrainerX]:
+        # Python keeps the sources that it has imported, but a data file may be read at any time.
+        watched = self.code.data + (() if self in _loaded else self.code.sources)
+        edited = [file for file, content in watched if not file.is_file() or content_digest(file) != content]
+        require(not edited, f"{some(edited)} was edited after this sweep began. Give the command again.")
+        if self not in _loaded:
+            _loaded[self] = self._import()
+        return _loaded[self]
+
+    def _import(self) -> type[TrainerX]:
+        require(not _is_stale(self.file, self.code), f"Python has imported other code of {self.id}. Start it again.")
+        return TRAINER_REGISTRY.classes[_import_file(self.file, self.code), self.trainer]
+
+    def recipe(self, protocol: str, config_file: str | Path | None = None) -> Recipe:
+        """The given file, or else the method's own for this protocol, or else the general one."""
+        folder = CONFIGS / "trainers" / self.trainer
+        own = [self.file.with_suffix(".yaml"), *[folder / f"{protocol}.yaml"] * (not self.label)]
+        return read_recipe(config_file, folder, next(filter(Path.is_file, own), CONFIGS / "trainers/general.yaml"))
+
+    def defaults(self) -> CfgNode:
+        cfg = get_cfg_default()
+        # PREC is how the authors' YAML files ask for a precision.
+        for key, value in {"PREC": "", **flatten(self.load().options)}.items():
+            add_key(cfg, f"TRAINER.{self.load().node_name()}.{key}", value)
+        return cfg
+
+    def recipe_config(self, recipe: Recipe, dataset: str, trained_on: str, shots: int, protocol: str) -> CfgNode:
+        cfg = self.defaults()
+        self.merge(cfg, recipe.settings | recipe.for_training(trained_on, shots))
+        return cfg
+
+    def merge(self, cfg: CfgNode, settings: Mapping[str, Any]) -> list[str]:
+        return merge(cfg, settings)
+
+    def settle_precision(self, cfg: CfgNode) -> None:
+        """fp16 and amp both mean the fast precision, which is the default here."""
+        options = cfg.TRAINER[self.load().node_name()]
+        require_choice("PREC", options.PREC or "amp", ("fp16", "amp", "fp32"))
+        if options.PREC == "fp32" and cfg.PRECISION == "auto":
+            cfg.PRECISION = "fp32"
+        options.PREC = ""
+
+    def precision(self, setting: str, device: torch.device) -> str:
+        return pick_precision(setting, device)
+
+
+_loaded: dict[Method, type[TrainerX]] = {}
+_imported: dict[str, Code] = {}  # what this process has imported, by module
+
+
+def methods_in(file: Path, plugin: bool) -> list[Method]:
+    code, label = read_code(file), file.stem if plugin else ""
+    stale, module = _is_stale(file, code), _import_file(file, code)
+    classes = {name: cls for (source, name), cls in TRAINER_REGISTRY.classes.items() if source == module}
+    methods = []
+    for name, cls in classes.items():
+        id = file.stem if not label and len(classes) == 1 else f"{file.stem}:{name}"
+        method = Method(id=id, trainer=name, file=file, code=code, label=label, node=cls.node_name(), own_process=stale)
+        methods.append(method)
+        if not stale:
+            _loaded[method] = cls
+    return methods
+
+
+def _is_stale(file: Path, code: Code) -> bool:
+    """Whether this process has imported one of the method's modules with other contents, as a notebook may have."""
+    modules = [path for path, _ in code.sources if path != file or file.parent == TRAINERS]
+    now = {part_name(path) or os.path.relpath(path, file.parent): read_code(path) for path in modules}
+    return {name: _imported.setdefault(name, code) for name, code in now.items()} != now
+
+
+def _import_file(file: Path, code: Code) -> str:
+    """Returns the module's name. Each version of a plug-in is a module of its own."""
+    plugin = file.parent != TRAINERS
+    name = f"a3b2_plugin_{digest([str(file), code.version])[:12]}" if plugin else f"a3b2.trainers.{file.stem}"
+    try:
+        if plugin and name not in sys.modules:
+            module = sys.modules[name] = types.ModuleType(name)
+            module.__file__ = str(file)
+            if str(file.parent) not in sys.path:
+                sys.path.append(str(file.parent))  # for the helpers that lie beside it
+            exec(compile(file.read_bytes(), file, "exec"), vars(module))
+        importlib.import_module(name)
+    except Exception:
+        sys.modules.pop(name, None)
+        raise import_error(file) from None
+    return name
