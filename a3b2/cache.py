@@ -52,7 +52,7 @@ def clear() -> None:
 
 def limit(kind: str) -> float:
     """The most bytes that features or pixels may take."""
-    return _SHARES[kind] * gigabytes("A3B2_CACHE_GB", 12)
+    return _SHARES[kind] * gigabytes("A3B2_CACHE_GB", 4)  # small, for home folders with a quota
 
 
 def gigabytes(variable: str, default: float) -> float:

@@ -76,6 +76,18 @@ def test_test_images_are_resized_and_cropped_as_clip_expects_even_if_a_recipe_is
     assert torch.equal(image, normalise(transforms.ToTensor()(resized)))
 
 
+def test_pixels_go_to_another_device_in_8_bits_and_come_out_as_floats(items, monkeypatch):
+    run, moved, move = resolve("zsclip"), [], torch.Tensor.to
+    monkeypatch.setattr(torch.Tensor, "to", lambda t, *a, **options: moved.append((t.dtype, options)) or move(t, *a))
+    (batch,) = Loader(items, run.cfg, run.backbone, torch.device("meta"))
+    assert moved == [(torch.uint8, {"non_blocking": False})]  # only CUDA can do without blocking
+    assert (batch["img"].device.type, batch["img"].dtype, batch["img"].shape) == (
+        "meta",
+        torch.float32,
+        (7, 3, 224, 224),
+    )
+
+
 def test_loader_workers_change_nothing(lab):
     lab.run()
     lab.elsewhere().run(settings={"DATALOADER.NUM_WORKERS": 2, "DATALOADER.TEST.BATCH_SIZE": 100})

@@ -18,6 +18,7 @@ from a3b2.files import cache_dir
 _SCHEMA = "CREATE TABLE IF NOT EXISTS features (key BLOB UNIQUE, checksum INTEGER, value BLOB)"
 _one_thread = threading.Lock()  # SQLite would make the others sleep and try again
 _PAUSE_SECONDS = 30  # after it was locked or full: a GPU computes features sooner than we could wait for them
+_SLACK_BYTES = 20e6  # more than one call stores before it evicts
 _paused_until: dict[Path, float] = {}
 
 
@@ -34,6 +35,7 @@ def _database() -> Iterator[sqlite3.Connection]:
         try:
             with contextlib.closing(sqlite3.connect(cache_file(), timeout=1)) as database, database:
                 database.execute("PRAGMA synchronous = OFF")  # checksums catch what a crash tears
+                database.execute("PRAGMA page_size = 8192")  # the default page would hold only one feature
                 database.execute(_SCHEMA)
                 yield database
         except sqlite3.OperationalError:
@@ -58,6 +60,9 @@ def fetch(keys: Sequence[bytes]) -> dict[bytes, bytes]:
 def store(entries: dict[bytes, bytes]) -> None:
     if not (entries and limit("features")):
         return
+    with contextlib.suppress(OSError), _one_thread:
+        if cache_file().stat().st_size > limit("features") + _SLACK_BYTES:  # the cap was lowered; it cannot shrink
+            cache_file().unlink()
     with contextlib.suppress(sqlite3.Error, OSError), _database() as database:
         rows = [(key, zlib.crc32(key + value), value) for key, value in entries.items()]
         database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", rows)

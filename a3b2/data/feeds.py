@@ -39,9 +39,17 @@ class PixelFeed:
         return chain.from_iterable(blocks)
 
     def stack(self, rows: Sequence[np.ndarray]) -> Tensor:
-        """On a CPU, exactly what torchvision's ToTensor and Normalize give."""
+        if self._device.type != "cpu":
+            return self._normalise(upload(rows, torch.uint8, self._device).float())
+        batch = torch.empty((len(rows), *rows[0].shape), dtype=torch.float32, device="cpu")
+        for index, row in enumerate(rows):  # one image stays in the processor's cache, and a batch does not
+            self._normalise(batch[index].copy_(torch.from_numpy(row)))
+        return batch
+
+    def _normalise(self, pixels: Tensor) -> Tensor:
+        """In place. On a CPU, exactly what torchvision's ToTensor and Normalize give."""
         mean, std = self._on_device
-        return upload(rows, torch.uint8, self._device).float().div_(255).sub_(mean).div_(std)
+        return pixels.div_(255).sub_(mean).div_(std)
 
     @functools.cached_property
     def _on_device(self) -> tuple[Tensor, ...]:
