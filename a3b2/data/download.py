@@ -1,21 +1,17 @@
 """Fetching a benchmark into a data root: checked, once, and whole or not at all."""
 
-import os
 import shutil
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from a3b2.data.benchmark import Benchmark
 from a3b2.data.catalog import DatasetInfo, class_of
 from a3b2.data.sources import Source, by_hand, needed_sources, require_present, sources_of
+from a3b2.data.transfer import Unavailable, downloads_forbidden, fetch
 from a3b2.errors import UserError
+from a3b2.locks import locked
 
 AUTOMATIC_GIGABYTES = 1.0
-
-
-def downloads_forbidden() -> bool:
-    return os.environ.get("A3B2_NO_DOWNLOAD", "") not in ("", "0")
 
 
 def benchmark_at(info: DatasetInfo, root: str | Path) -> Benchmark | None:
@@ -37,68 +33,34 @@ def ensure_dataset(info: DatasetInfo, root: str | Path) -> None:
 
 def download(benchmark: Benchmark) -> None:
     """Fetches what is missing. Nothing that is already there is replaced."""
-    from filelock import FileLock
-
-    sources = sources_of(benchmark.id)
-    if benchmark.missing() and needed_sources(benchmark, sources):
-        benchmark.root.mkdir(parents=True, exist_ok=True)
-        work = benchmark.root / f".{benchmark.id}.partial"
-        with FileLock(benchmark.root / f".{benchmark.id}.lock"):
-            shutil.rmtree(work, ignore_errors=True)  # left by a killed process
-            try:
-                # Asked again: another process may have finished while we waited.
-                needed = needed_sources(benchmark, sources)
-                fetched = [_fetch(alternatives, benchmark, work) for alternatives in reversed(needed)]
-                _install(benchmark, fetched, work)
-            finally:
-                shutil.rmtree(work, ignore_errors=True)
+    if benchmark.missing() and needed_sources(benchmark, sources_of(benchmark.id)):
+        with locked(benchmark.root / f".{benchmark.id}.lease", f"downloading {benchmark.id}"):
+            _fetch_and_install(benchmark)
     require_present(benchmark)
 
 
-def _fetch(alternatives: Sequence[Source], benchmark: Benchmark, work: Path) -> tuple[Source, Path]:
-    """The first file with the right checksum: in the data root, on the mirror, or at the source."""
-    import pooch
-
-    mirror = os.environ.get("A3B2_MIRROR", "").rstrip("/")
-    places = [
-        (source, f"{base}/{source.file_name}")
-        for base in filter(None, (benchmark.root, mirror))
-        for source in alternatives
-    ]
-    places += [(source, source.url) for source in alternatives]
-    failures = []
-    for source, place in places:
-        try:
-            path = _transfer(place, source, work) if "://" in place else Path(place).expanduser()
-            if not path.is_file():
-                continue
-            algorithm, _, expected = source.checksum.partition(":")
-            found = pooch.file_hash(str(path), algorithm)
-            if found == expected:
-                return source, path
-            failures.append(f"  {place}: wrong checksum ({algorithm} {found}, not {expected})")
-        except OSError as error:  # which those of requests are
-            failures.append(f"  {place}: {error}")
-    raise UserError("\n".join([f"Could not download {benchmark.id}:", *dict.fromkeys(failures), by_hand(benchmark)]))
-
-
-def _transfer(url: str, source: Source, work: Path) -> Path:
-    import gdown
-    import pooch
-
-    if downloads_forbidden():
-        raise OSError("A3B2_NO_DOWNLOAD forbids downloads")
-    print(f"Downloading {url}", file=sys.stderr)
-    work.mkdir(exist_ok=True)
-    path = work / source.file_name
-    if source.drive and url == source.url:
-        try:
-            gdown.download(url, str(path), use_cookies=False)
-        except Exception as error:  # gdown's error classes differ between its versions
-            raise OSError(" ".join(str(error).split())) from error
-    else:
-        pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16)(url, str(path), None)
-    return path
+def _fetch_and_install(benchmark: Benchmark) -> None:
+    """What was transferred is kept until it is installed, so that a second attempt goes on from there."""
+    work = benchmark.root / f".{benchmark.id}.partial"
+    store, building = work / "transfers", work / "building"
+    shutil.rmtree(building, ignore_errors=True)  # left by a killed process
+    # Asked again: another process may have finished while we waited.
+    needed = needed_sources(benchmark, sources_of(benchmark.id))
+    try:
+        fetched = [fetch(alternatives, benchmark.root, store) for alternatives in reversed(needed)]
+        _install(benchmark, fetched, building)
+    except (Unavailable, UserError, OSError) as error:
+        cause = f"Could not download {benchmark.id}:\n{error}\n{by_hand(benchmark)}"
+        if not isinstance(error, Unavailable):
+            cause = f"Could not install {benchmark.id}: {error}"
+        if any(path.stat().st_size for path in store.glob("*/*")):
+            cause += f"\nWhat was downloaded is kept in {work}, and the same command goes on from there."
+        else:
+            shutil.rmtree(work, ignore_errors=True)
+        raise UserError(cause) from None
+    finally:
+        shutil.rmtree(building, ignore_errors=True)
+    shutil.rmtree(work, ignore_errors=True)
 
 
 def _install(benchmark: Benchmark, fetched: Sequence[tuple[Source, Path]], work: Path) -> None:

@@ -1,5 +1,6 @@
 """The table of download locations, and the advice that it gives when data is absent."""
 
+import os
 import shlex
 from functools import cache
 from importlib import resources
@@ -10,13 +11,24 @@ from a3b2.data.benchmark import Benchmark
 from a3b2.data.catalog import PACKAGE
 from a3b2.errors import UserError, some
 
+_HUGGING_FACE = "https://huggingface.co"
+
 
 class Source(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     url: str
-    checksum: str  # md5:... or sha256:...
+    checksum: str  # md5:... or sha256:... of the file, or images:... (see archives.images_checksum)
     name: str = ""  # if the address does not end in it
     inner: str = ""  # an archive inside this one
-    drive: bool = False  # Google Drive asks for a confirmation, which gdown gives
+    drive: bool = False  # Google Drive, which is asked as a browser would
+    folder: str = ""  # the folder that a checksum of images covers
+    unused: tuple[str, ...] = ()  # folders in that one which no split uses
+
+    @property
+    def address(self) -> str:
+        """`url`, or its place on the mirror of Hugging Face that HF_ENDPOINT names."""
+        if not self.url.startswith(f"{_HUGGING_FACE}/"):
+            return self.url
+        return (os.environ.get("HF_ENDPOINT") or _HUGGING_FACE).rstrip("/") + self.url.removeprefix(_HUGGING_FACE)
 
     @property
     def file_name(self) -> str:
@@ -47,7 +59,7 @@ def by_hand(benchmark: Benchmark) -> str:
     """Where to put which file."""
     sources = sources_of(benchmark.id)
     steps = [
-        f"  save {needed[0].url} as {benchmark.root / needed[0].file_name}"
+        f"  save {needed[0].address} as {benchmark.root / needed[0].file_name}"
         for needed in needed_sources(benchmark, sources)
     ]
     if steps:

@@ -1,8 +1,11 @@
 """Against a loopback server. Our table is replaced, so no public host is ever asked."""
 
+import contextlib
+import errno
 import hashlib
 import io
 import multiprocessing
+import random
 import re
 import shutil
 import socket
@@ -15,7 +18,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from a3b2.data import all_datasets, check_files, ensure_dataset, find_dataset, sources
+from a3b2.data import all_datasets, archives, check_files, ensure_dataset, find_dataset, sources, transfer
 from a3b2.data.download import benchmark_at
 from a3b2.data.sources import Source, Sources, sources_of
 from a3b2.errors import UserError
@@ -30,10 +33,21 @@ class Handler(BaseHTTPRequestHandler):
         body = self.server.files.get(self.path)
         if body is None:
             return self.send_error(404)
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
+        resumed = re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", "")) if self.server.resumes else None
+        start = int(resumed[1]) if resumed else 0
+        self.send_response(206 if resumed else 200)
+        if resumed:
+            self.server.resumed_at.append(start)
+            self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
+        self.send_header("Content-Length", str(len(body) - start))
         self.end_headers()
-        return self.wfile.write(body[: len(body) // 2] if self.path.startswith("/cut/") else body)
+        faults = self.server.faults.get(self.path)
+        fault = "cut" if self.path.startswith("/cut/") else faults.pop(0) if faults else ""
+        with contextlib.suppress(ConnectionError):  # the client may hang up after the headers
+            self.wfile.write(body[start : len(body) // 2] if fault else body[start:])
+            if fault == "silence":
+                self.rfile.read()  # until the client gives up
+        return None
 
     def log_message(self, *args):
         pass
@@ -44,6 +58,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.requests, self.table = {}, [], {}
+        self.faults, self.resumes, self.resumed_at = {}, True, []
 
     def offer(self, path, body, **fields):
         self.files[path] = body
@@ -55,6 +70,7 @@ def server(monkeypatch):
     with Server() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setattr(sources, "source_table", lambda: server.table)
+        monkeypatch.setattr(transfer, "RETRIES", 0)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("A3B2_NO_DOWNLOAD", raising=False)
         monkeypatch.delenv("A3B2_MIRROR", raising=False)
@@ -62,9 +78,14 @@ def server(monkeypatch):
         server.shutdown()
 
 
+def readable(member):
+    member.mode = 0o755
+    return member
+
+
 def tarred(folder, name):
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz", compresslevel=1, dereference=True) as tar:
-        tar.add(folder, name, filter=lambda member: member.replace(mode=0o755, deep=False))
+        tar.add(folder, name, filter=readable)
     return buffer.getvalue()
 
 
@@ -98,7 +119,7 @@ def download(root, name="caltech101"):
 
 
 def contents(root):
-    return sorted(path.name for path in root.iterdir() if path.suffix != ".lock")
+    return sorted(path.name for path in root.iterdir())
 
 
 def assert_installed(root, name="caltech101", folder="caltech-101"):
@@ -159,7 +180,7 @@ def faulty(server, caltech):
         urls = {
             "refused": f"http://127.0.0.1:{unheard.getsockname()[1]}",
             "404": f"{server.url}/gone",
-            "IncompleteRead": f"{server.url}/cut",
+            "incomplete": f"{server.url}/cut",
             "wrong checksum": f"{server.url}/other",
         }
         yield {why: msgspec.structs.replace(good, url=f"{url}/caltech-101.zip") for why, url in urls.items()}
@@ -178,17 +199,116 @@ def test_faulty_sources_are_passed_over_in_order(server, caltech, faulty, tmp_pa
     ]
 
 
-def test_when_all_fail_nothing_is_left_and_the_manual_route_works(server, caltech, faulty, tmp_path):
+def test_when_all_fail_nothing_is_installed_and_the_manual_route_works(server, caltech, faulty, tmp_path):
     caltech.images[:] = faulty.values()
     result = download(tmp_path)
     assert result.exit_code == 1
     assert all(why in result.output for why in faulty)
-    assert contents(tmp_path) == []
+    assert contents(tmp_path) == [".caltech101.partial"]
     for path in map(Path, re.findall(r"save \S+ as (.+)", result.output)):
         path.write_bytes(server.files.pop(f"/{path.name}"))
     assert download(tmp_path).exit_code == 0
     assert contents(tmp_path) == ["caltech-101", "caltech-101.zip", SPLIT]
     check_files(load("caltech101", tmp_path).test)
+
+
+@pytest.fixture
+def large(server, caltech):
+    """An archive of which half is more than the downloader holds back in memory."""
+    with zipfile.ZipFile(buffer := io.BytesIO(server.files["/caltech-101.zip"]), "a") as archive:
+        archive.writestr("padding", random.Random(0).randbytes(3 << 20))
+    caltech.images[:] = [server.offer("/large.zip", buffer.getvalue(), inner=caltech.images[0].inner)]
+    return "/large.zip"
+
+
+@pytest.mark.parametrize("fault", ["cut", "silence"])
+def test_a_transfer_that_stops_is_resumed(server, large, tmp_path, monkeypatch, fault):
+    monkeypatch.setattr(transfer, "RETRIES", 1)
+    monkeypatch.setattr(transfer, "TIMEOUT_SECONDS", (15, 2))
+    server.faults[large] = [fault]
+    assert download(tmp_path).exit_code == 0
+    assert_installed(tmp_path)
+    assert len(server.resumed_at) == 1 and server.resumed_at[0] >= 1 << 20
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_the_next_command_goes_on_where_the_server_can(server, large, tmp_path, resumes):
+    server.faults[large], server.resumes = ["cut"], resumes
+    assert "goes on from there" in download(tmp_path).output
+    assert download(tmp_path).exit_code == 0
+    assert_installed(tmp_path)
+    assert (server.requests.count(f"/{SPLIT}"), len(server.resumed_at)) == (1, resumes)
+
+
+def test_a_verified_archive_survives_a_failed_unpacking(server, caltech, faulty, tmp_path, monkeypatch):
+    def full_disk(*files):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    caltech.images.insert(0, faulty["404"])
+    with monkeypatch.context() as patch:
+        patch.setattr(archives.shutil, "copyfileobj", full_disk)
+        result = download(tmp_path)
+    assert (result.exit_code, "No space left" in result.output) == (1, True)
+    server.requests.clear()
+    assert download(tmp_path).exit_code == 0
+    assert_installed(tmp_path)
+    assert server.requests == []
+
+
+def test_a_file_with_two_known_checksums_is_fetched_once(server, caltech, tmp_path):
+    caltech.images.insert(0, msgspec.structs.replace(caltech.images[0], checksum="md5:" + "0" * 32))
+    assert download(tmp_path).exit_code == 0
+    assert server.requests.count("/caltech-101.zip") == 1
+
+
+def test_hf_endpoint_stands_for_hugging_face(server, caltech, tmp_path, monkeypatch):
+    caltech.images[0] = msgspec.structs.replace(caltech.images[0], url="https://huggingface.co/caltech-101.zip")
+    monkeypatch.setenv("HF_ENDPOINT", f"{server.url}/")
+    assert caltech.images[0].address == f"{server.url}/caltech-101.zip"
+    assert download(tmp_path).exit_code == 0
+    assert_installed(tmp_path)
+
+
+def repacked(folder):
+    """The images of Caltech101 as someone else might pack them."""
+    images = {f"caltech-101/{path.relative_to(folder)}": path.read_bytes() for path in folder.rglob("*.jpg")}
+    others = ("101_ObjectCategories/Faces_easy/1.jpg", "101_ObjectCategories/ant/._1.jpg", "split_fewshot/shot_1.pkl")
+    return dict(reversed(images.items())) | {f"caltech-101/{name}": b"" for name in others}
+
+
+@pytest.mark.parametrize("change", ["", "edited", "renamed", "removed"])
+def test_another_packing_must_hold_the_same_images(server, caltech, trees, tmp_path, change):
+    images = trees / "caltech-101/101_ObjectCategories"
+    paths = sorted(path.relative_to(images).as_posix() for path in images.rglob("*.jpg"))
+    listing = "".join(f"{hashlib.sha256((images / path).read_bytes()).hexdigest()}  {path}\n" for path in paths)
+    files = repacked(images.parent)
+    if change:
+        body = files.pop(name := next(iter(files)))
+        files |= {"edited": {name: body + b"\0"}, "renamed": {f"{name}.jpg": body}, "removed": {}}[change]
+    source = server.offer("/caltech-101.zip", zipped(files), folder=images.name, unused=("Faces_easy",))
+    checksum = f"images:{hashlib.sha256(listing.encode()).hexdigest()}"
+    caltech.images.append(msgspec.structs.replace(source, checksum=checksum))
+    result = download(tmp_path)
+    assert (result.exit_code, "wrong checksum (images:" in result.output) == ((1, True) if change else (0, False))
+    assert (tmp_path / "caltech-101").exists() != bool(change)
+    assert not any(tmp_path.rglob("*.pkl"))
+
+
+def test_the_checksum_of_caltech101s_images_is_that_of_the_real_ones(data_root, tmp_path):
+    (archive := tmp_path / "caltech-101.zip").write_bytes(zipped(repacked(data_root / "caltech-101")))
+    alternatives = sources_of("caltech101").images
+    assert transfer.fetch(alternatives, tmp_path, tmp_path / "unused") == (alternatives[-1], archive)
+
+
+def test_links_in_an_archive_become_copies_and_modes_are_dropped(tmp_path):
+    (packed := tmp_path / "packed").mkdir()
+    (packed / "file").write_text("contents")
+    (packed / "file").chmod(0o4777)
+    (packed / "hard").hardlink_to(packed / "file")
+    (packed / "soft").symlink_to("file")
+    archives.unpack(Path(shutil.make_archive(tmp_path / "a", "tar", packed)), tmp_path / "out")
+    found = {path.name: (path.read_text(), path.lstat().st_mode & 0o7111) for path in (tmp_path / "out").iterdir()}
+    assert found == dict.fromkeys(("file", "hard", "soft"), ("contents", 0))
 
 
 def test_a_drive_source_goes_through_gdown(server, caltech, tmp_path):
@@ -206,9 +326,9 @@ def test_a_mirror_is_tried_first(server, caltech, tmp_path, monkeypatch):
     assert server.requests == [f"/mirror/{SPLIT}", f"/{SPLIT}", "/mirror/caltech-101.zip"]
 
 
-def tar_of(name, **fields):
-    member = tarfile.TarInfo(name).replace(**fields)
-    member.type = tarfile.SYMTYPE if fields else tarfile.REGTYPE
+def tar_of(name, linkname=""):
+    member = tarfile.TarInfo(name)
+    member.type, member.linkname = tarfile.SYMTYPE if linkname else tarfile.REGTYPE, linkname
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
         tar.addfile(member, io.BytesIO())
     return buffer.getvalue()
@@ -219,15 +339,17 @@ def tar_of(name, **fields):
     [
         ("a.zip", zipped({"../../../../escaped": b""})),
         ("a.tar", tar_of("../../../../escaped")),
+        ("a.tar", tar_of("..\\..\\escaped")),
         ("a.tar", tar_of("101_ObjectCategories", linkname="../../../..")),
     ],
-    ids=["zip", "tar", "link"],
+    ids=["zip", "tar", "windows", "link"],
 )
 def test_an_archive_that_escapes_is_refused(server, caltech, tmp_path, name, body):
     caltech.images[:] = [server.offer(f"/{name}", body)]
     result = download(tmp_path / "root")
     assert (result.exit_code, "outside the destination" in result.output) == (1, True)
-    assert (contents(tmp_path), contents(tmp_path / "root")) == (["root"], [])
+    assert (contents(tmp_path), contents(tmp_path / "root")) == (["root"], [".caltech101.partial"])
+    assert not any(tmp_path.rglob("*escaped"))
 
 
 def ensure_in_a_new_process(table, root, barrier):
@@ -237,7 +359,7 @@ def ensure_in_a_new_process(table, root, barrier):
 
 
 def test_two_processes_download_once(server, caltech, tmp_path):
-    (tmp_path / ".caltech101.partial/staged").mkdir(parents=True)  # as a killed download leaves it
+    (tmp_path / ".caltech101.partial/building/staged").mkdir(parents=True)  # as a killed download leaves it
     context = multiprocessing.get_context("spawn")
     arguments = (server.table, tmp_path, context.Barrier(2))
     processes = [context.Process(target=ensure_in_a_new_process, args=arguments) for _ in range(2)]
