@@ -17,10 +17,10 @@ class Model(nn.Module):
 
     def forward(self, images):
         model, ids = self.clip, self.tokenized_prompts
-        x = model.token_embedding(ids).type(model.dtype) + model.positional_embedding + self.gain * self.offset
+        x = (model.token_embedding(ids) + model.positional_embedding + self.gain * self.offset).type(model.dtype)
         x = model.ln_final(model.transformer(x.permute(1, 0, 2)).permute(1, 0, 2))
         text = nn.functional.normalize(x[range(len(ids)), ids.argmax(1)] @ model.text_projection)
-        return model.logit_scale.exp() * nn.functional.normalize(model.visual(images)) @ text.T
+        return model.logit_scale.exp() * nn.functional.normalize(model.encode_image(images)) @ text.T
 
 
 @TRAINER_REGISTRY.register()
@@ -31,6 +31,9 @@ class Offset(TrainerX):
             torch.jit.load(clip._download(clip._MODELS[self.cfg.MODEL.BACKBONE.NAME])).state_dict()
         )
         assert model.visual.input_resolution == self.cfg.INPUT.SIZE[0]
+        if self.cfg.TRAINER.OFFSET.get("PREC") == "fp32":
+            model.float()
+        print(f"CLIP is in {model.dtype}")
         names = [name.replace("_", " ") for name in self.dm.dataset.classnames]
         self.model = Model(model, names, self.cfg.TRAINER.OFFSET.GAIN).to(self.device)
         optimizer = build_optimizer(self.model, self.cfg.OPTIM)

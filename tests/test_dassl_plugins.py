@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import a3b2
 from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint
@@ -43,7 +44,7 @@ def test_a_checkouts_new_data_set_serves_its_trainer_through_train_py(lab):
 
 def test_a_lone_dassl_trainer_gets_the_stock_clip_and_its_options_from_yaml(lab, tmp_path):
     plugin = TESTS / "lone_dassl_trainer.py"
-    (tmp_path / "options.yaml").write_text("TRAINER:\n  OFFSET:\n    GAIN: 0.0\n")
+    (tmp_path / "options.yaml").write_text("TRAINER:\n  OFFSET:\n    GAIN: 0.0\n    PREC: fp32\n")
     folders = lab.run(
         ["zsclip", "Offset"],
         settings={"PRECISION": "fp32"},
@@ -55,3 +56,11 @@ def test_a_lone_dassl_trainer_gets_the_stock_clip_and_its_options_from_yaml(lab,
 
     options = ("--plugin", plugin, "--trainer", "Offset", "--backbone", lab.backbone, "DATASET.NAME", "dtd")
     assert "reads the config key OFFSET" in lab.process(sys.executable, TESTS.parent / "train.py", *options, status=1)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("prec", "dtype"), [("fp16", torch.float16), ("fp32", torch.float32)])
+def test_a_lone_dassl_trainer_follows_its_prec_on_cuda(lab, prec, dtype):
+    settings = {"TRAINER.OFFSET.GAIN": 1.0, "TRAINER.OFFSET.PREC": prec}
+    (folder,) = lab.run("Offset", settings=settings, protocol="fewshot", plugins=TESTS / "lone_dassl_trainer.py")
+    assert f"CLIP is in {dtype}" in (folder / "log.txt").read_text()

@@ -72,9 +72,9 @@ def test_a_resumed_run_keeps_its_loss_scale(lab, monkeypatch):
 
 
 def test_precision_is_fixed_when_a_run_starts(lab, monkeypatch):
-    monkeypatch.setattr(torch_cpu := hardware.torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(hardware, "cpu_multiplies_bf16", lambda: False)
     interrupt(lab, monkeypatch, settings={"DEVICE": "cpu"})
-    monkeypatch.setattr(torch_cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(hardware, "cpu_multiplies_bf16", lambda: True)
     assert read_record(lab.run(settings={"DEVICE": "cpu"})[0]).precision == "fp32"
 
 

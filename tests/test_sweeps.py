@@ -121,7 +121,7 @@ def test_missing_images_and_long_class_names_are_found_before_training(lab, tmp_
         (("--shots", "0"), "Shots must be at least 1"),
         (("--shots", "-2"), "Shots must be at least 1"),
         (("--template", "a bird"), "must hold one {}"),
-        (("--devices", "99"), "no device '99'"),
+        (("--devices", "99"), "no device 'cuda:99'"),
         (("DEVICE", "tpu"), "no device 'tpu'"),
         (("SEED", "3"), "use --seeds"),
         (("INPUT.SIZE", "(224, 224)"), "tiny takes (32, 32)"),
@@ -179,7 +179,7 @@ def test_a_worker_sees_its_own_gpu_among_the_visible_ones(monkeypatch):
     from a3b2.runs.workers import device_environment
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
-    assert [device_environment(device, False)["CUDA_VISIBLE_DEVICES"] for device in ("1", "cpu")] == ["7", ""]
+    assert [device_environment(device, [device])["CUDA_VISIBLE_DEVICES"] for device in ("1", "cpu")] == ["7", ""]
 
 
 @pytest.mark.parametrize(

@@ -33,8 +33,9 @@ class DasslTrainerX(TrainerX):
         cls.trains = cls.forward_backward is not TrainerX.forward_backward
 
     def __init__(self, cfg: CfgNode, dm: DataManager | None = None) -> None:
-        stock_clip.serve(find_backbone(cfg.MODEL.BACKBONE.NAME, cfg.MODEL.BACKBONE.WEIGHTS))
-        patch_torch(pick_device(cfg))
+        device = pick_device(cfg)
+        stock_clip.serve(find_backbone(cfg.MODEL.BACKBONE.NAME, cfg.MODEL.BACKBONE.WEIGHTS), device)
+        patch_torch(device)
         try:
             super().__init__(cfg, dm)
         except AttributeError as error:

@@ -14,11 +14,12 @@ from a3b2.clip.weights import read_weights
 
 WEIGHTS = "the run's CLIP weights"  # what `_download` gives for a path, and `torch.jit.load` then takes
 DOWNLOAD = {"_MODELS": defaultdict(str), "_download": lambda url, root=None: WEIGHTS}
-_served: list[Backbone] = []
+_served: dict[str, Any] = {}
+_PROJECTIONS = ("in_proj_weight", "in_proj_bias", "proj", "text_projection")
 
 
-def serve(backbone: Backbone) -> None:
-    _served[:] = [backbone]
+def serve(backbone: Backbone, device: torch.device) -> None:
+    _served.update(backbone=backbone, device=device)
 
 
 def is_in_use() -> bool:
@@ -33,7 +34,7 @@ class Archive:
         return self
 
     def state_dict(self) -> dict[str, Tensor]:
-        return read_weights(_served[0])
+        return read_weights(_served["backbone"])
 
 
 class _SequenceFirst(nn.Module):
@@ -74,13 +75,12 @@ class _Visual(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         patches = self.conv1(images).flatten(2).permute(2, 0, 1)
-        x = torch.cat([self.class_embedding.expand(1, len(images), -1), patches]) + self.positional_embedding[:, None]
+        x = torch.cat([self.class_embedding.to(patches).expand(1, len(images), -1), patches])
+        x = x + self.positional_embedding[:, None].to(x)
         return self.ln_post(self.transformer(self.ln_pre(x))[0]) @ self.proj
 
 
 class _CLIP(nn.Module):
-    dtype = torch.float32
-
     def __init__(self, parts: Any, backbone: Backbone) -> None:
         super().__init__()
         self.context_length, self.logit_scale = backbone.context_length, parts.logit_scale
@@ -89,15 +89,20 @@ class _CLIP(nn.Module):
         self.transformer = _SequenceFirst(parts.transformer.resblocks, parts.attn_mask)
         self.ln_final, self.text_projection = parts.ln_final, parts.text_projection
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.visual.conv1.weight.dtype
+
     def encode_image(self, images: Tensor) -> Tensor:
-        return self.visual(images)
+        return self.visual(images.to(self.dtype))
 
     def encode_text(self, ids: Tensor) -> Tensor:
-        x = self.transformer((self.token_embedding(ids) + self.positional_embedding).transpose(0, 1))
+        x = self.token_embedding(ids).to(self.dtype) + self.positional_embedding.to(self.dtype)
+        x = self.transformer(x.transpose(0, 1))
         return self.ln_final(x[ids.argmax(1), torch.arange(len(ids))]) @ self.text_projection
 
 
-def open_clip_model(backbone: Backbone, state: dict[str, Tensor]) -> Any:
+def open_clip_model(backbone: Backbone, state: dict[str, Tensor], cast_dtype: torch.dtype | None = None) -> Any:
     def tower(shape: Any, prefix: str) -> dict[str, Any]:
         hidden = len(state[f"{prefix}transformer.resblocks.0.mlp.c_fc.bias"])
         return {"layers": shape.depth, "width": shape.width, "mlp_ratio": (hidden + 0.5) / shape.width}
@@ -109,13 +114,28 @@ def open_clip_model(backbone: Backbone, state: dict[str, Tensor]) -> Any:
         "context_length": backbone.context_length,
         **tower(backbone.text, ""),
     }
-    model = open_clip.CLIP(backbone.embed_dim, image, text, quick_gelu=backbone.quick_gelu)
+    model = open_clip.CLIP(backbone.embed_dim, image, text, quick_gelu=backbone.quick_gelu, cast_dtype=cast_dtype)
     model.load_state_dict({name: state[name] for name in model.state_dict()})
     return model.eval()
 
 
 def build_model(state: dict[str, Tensor]) -> nn.Module:
-    return _CLIP(open_clip_model(_served[0], state), _served[0]).eval()
+    """As OpenAI's, it is in fp16 until the trainer calls `.float()`, which is how a trainer follows its PREC."""
+    backbone = _served["backbone"]
+    # cast_dtype casts nothing: it chooses the LayerNorm that computes in fp32 whatever it is given.
+    model = _CLIP(open_clip_model(backbone, state, cast_dtype=torch.float16), backbone)
+    convert_weights(model)
+    return model.eval()
+
+
+def convert_weights(model: nn.Module) -> None:
+    """Off the CPU, what enters a matrix product becomes fp16. LayerNorm and the embeddings stay in fp32."""
+    if _served["device"].type == "cpu":
+        return
+    for module in model.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d) or name in _PROJECTIONS:
+                parameter.data = parameter.data.to(torch.float16)
 
 
 def tokenize(texts: str | list[str], context_length: int = 77, truncate: bool = False) -> Tensor:
@@ -129,6 +149,6 @@ _FUNCTIONS = {"build_model": build_model, "tokenize": tokenize, **DOWNLOAD}
 MODULES: dict[str, dict[str, Any]] = {
     "clip": _FUNCTIONS,
     "clip.clip": _FUNCTIONS,
-    "clip.model": {"build_model": build_model, "convert_weights": lambda model: None},  # it stays in fp32
+    "clip.model": {"build_model": build_model, "convert_weights": convert_weights},
     "clip.simple_tokenizer": {"SimpleTokenizer": SimpleTokenizer},
 }

@@ -7,22 +7,33 @@ from pathlib import Path
 import torch
 from yacs.config import CfgNode
 
+from a3b2.engine import nvidia
 from a3b2.errors import UserError
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
 def pick_device(cfg: CfgNode) -> torch.device:
+    return find_device(cfg.DEVICE if cfg.USE_CUDA or cfg.DEVICE != "auto" else "cpu")
+
+
+def find_device(name: str) -> torch.device:
+    """`auto` never falls back to the CPU beside an NVIDIA GPU that this torch cannot use."""
+    if name == "cpu":
+        return torch.device(name)
     present = ["cpu"]
     if torch.backends.mps.is_available():
         present.append("mps")
     if torch.cuda.is_available():
         present += [*(f"cuda:{index}" for index in range(torch.cuda.device_count())), "cuda"]
-    if cfg.DEVICE == "auto":
-        return torch.device(present[-1] if cfg.USE_CUDA else "cpu")
-    if cfg.DEVICE not in present:
-        raise UserError(f"This machine has no device '{cfg.DEVICE}'. It has: {', '.join(present)}.")
-    return torch.device(cfg.DEVICE)
+    elif name == "auto" or name.startswith("cuda"):
+        nvidia.require_no_idle_gpu()
+    if name not in ("auto", *present):
+        raise UserError(f"This machine has no device '{name}'. It has: {', '.join(present)}.")
+    device = torch.device(present[-1] if name == "auto" else name)
+    if device.type == "cuda":
+        nvidia.require_kernels(device)
+    return device
 
 
 def pick_precision(setting: str, device: torch.device) -> str:
@@ -34,7 +45,13 @@ def pick_precision(setting: str, device: torch.device) -> str:
         return "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
     if device.type == "mps":
         return "bf16" if torch.backends.mps.is_macos_or_newer(14, 0) else "fp32"
-    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+    return "bf16" if cpu_multiplies_bf16() else "fp32"
+
+
+def cpu_multiplies_bf16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()  # older torch has only this private call
 
 
 def describe(device: torch.device) -> str:

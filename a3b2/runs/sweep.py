@@ -9,17 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import torch
 from tqdm import tqdm
 
 from a3b2.config import require
-from a3b2.engine.hardware import pick_device
+from a3b2.engine import hardware
 from a3b2.errors import UserError
 from a3b2.runs.execute import Outcome, attempt
 from a3b2.runs.planning import Plan
 from a3b2.runs.run import Chain, Run
-from a3b2.runs.state import finished_record
+from a3b2.runs.state import finished_record, has_checkpoint, stored_start
 from a3b2.runs.workers import Worker, device_environment
+
+STARTED = "started "  # opens the line that names a run's device and precision
 
 
 @dataclass
@@ -37,8 +38,8 @@ def finish_chain(chain: Chain, worker: Worker, report: Callable[[Run, Outcome], 
     def finish(run: Run, need_checkpoint: bool = False) -> Outcome:
         try:
             fresh = run.method.own_process and (need_checkpoint or not finished_record(run))
-            return worker.call(attempt, run, need_checkpoint, fresh=fresh)
-        except UserError as error:
+            return worker.call(_announce_and_attempt, run, need_checkpoint, fresh=fresh)
+        except (UserError, OSError) as error:
             return Outcome("failed", str(error))
 
     def is_pending(run: Run) -> bool:
@@ -50,6 +51,22 @@ def finish_chain(chain: Chain, worker: Worker, report: Callable[[Run, Outcome], 
     report(chain.training, trained)
     for run in chain.evaluations:
         report(run, Outcome("failed", "Its training run failed.") if trained.status == "failed" else finish(run))
+
+
+def _announce_and_attempt(run: Run, need_checkpoint: bool) -> Outcome:
+    """Called in the process that does the work, since only that knows its device."""
+    if not finished_record(run) or (need_checkpoint and not has_checkpoint(run)):
+        device = hardware.pick_device(run.cfg)
+        stored = stored_start(run, run.folder)
+        precision = run.method.precision(stored.precision if stored else run.cfg.PRECISION, device)
+        say(f"{STARTED}{run}: {hardware.describe(device)}, {precision}")
+    return attempt(run, need_checkpoint)
+
+
+def say(line: str) -> None:
+    """Prints above the progress bar, which may be another process's."""
+    erase_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
+    tqdm.write(erase_bar + line, file=sys.stderr)
 
 
 class Progress(contextlib.AbstractContextManager):
@@ -67,7 +84,7 @@ class Progress(contextlib.AbstractContextManager):
         self.summary.counts[outcome.status] += 1
         if outcome.status == "failed":
             self.summary.failures.append(f"{run}: {outcome.detail}")
-        self._bar.write(f"{outcome.status:7} {run}: {outcome.detail.strip().splitlines()[-1]}", file=sys.stderr)
+        say(f"{outcome.status:7} {run}: {outcome.detail.strip().splitlines()[-1]}")
         self._bar.update()
 
     def __exit__(self, *exception: object) -> None:
@@ -77,18 +94,7 @@ class Progress(contextlib.AbstractContextManager):
 def run_plan(plan: Plan, devices: Sequence[str] = (), runs_per_device: int = 1) -> Summary:
     """Goes on past a failed run. Without `devices`, the runs take turns in this process."""
     require(plan.chains, "\n".join(plan.refused) or "There is nothing to run.")
-    gpus = [str(index) for index in range(torch.cuda.device_count())] if devices or runs_per_device > 1 else []
-    for device in devices:
-        require(
-            device in ("cpu", *gpus),
-            f"There is no device '{device}'. Choose from: {', '.join(['cpu', *gpus])}.",
-        )
-    slots = list(devices or (gpus[:1] or ["cpu"]) * (runs_per_device > 1)) * runs_per_device
-    if set(devices) == {"cpu"}:  # a worker's environment can hide CUDA, but not MPS
-        for run in plan.runs:
-            run.cfg.DEVICE = "cpu"
-    if not slots:
-        pick_device(plan.runs[0].cfg)
+    slots = _worker_devices(plan, devices, runs_per_device)
     with Progress(plan) as report, contextlib.ExitStack() as stack:
         if not slots:
             worker = stack.enter_context(contextlib.closing(Worker()))
@@ -100,7 +106,7 @@ def run_plan(plan: Plan, devices: Sequence[str] = (), runs_per_device: int = 1) 
         stack.callback(threads.shutdown, cancel_futures=True)
         idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         for device in slots:
-            idle.put(stack.enter_context(contextlib.closing(Worker(device_environment(device, len(slots) > 1)))))
+            idle.put(stack.enter_context(contextlib.closing(Worker(device_environment(device, slots)))))
 
         def finish_on_idle_worker(chain: Chain) -> None:
             worker = idle.get()
@@ -111,3 +117,29 @@ def run_plan(plan: Plan, devices: Sequence[str] = (), runs_per_device: int = 1) 
 
         list(threads.map(finish_on_idle_worker, plan.chains))
         return report.summary
+
+
+def _worker_devices(plan: Plan, devices: Sequence[str], runs_per_device: int) -> list[str]:
+    """For each worker, `cpu` or a GPU's number. A device that cannot be used stops the sweep here."""
+    cfg = plan.runs[0].cfg
+    if not devices:
+        device = hardware.pick_device(cfg)
+        if runs_per_device == 1:
+            return []
+        if device.type != "cuda":
+            return ["cpu"] * runs_per_device
+        devices = [str(device.index or 0)]
+    for name in devices:
+        require(name == "cpu" or name.isdecimal(), f"There is no device '{name}'. Give cpu or a GPU's number.")
+    on_cpu = set(devices) == {"cpu"} or cfg.DEVICE == "cpu" or (cfg.DEVICE == "auto" and not cfg.USE_CUDA)
+    if on_cpu:
+        devices = ["cpu"] * len(devices)
+    for name in devices:
+        if name != "cpu":
+            hardware.find_device(f"cuda:{name}")
+    for run in plan.runs:
+        if on_cpu:  # a worker's environment can hide CUDA, but not MPS
+            run.cfg.DEVICE = "cpu"
+        elif run.cfg.DEVICE.startswith("cuda"):  # a worker's one GPU has the number 0
+            run.cfg.DEVICE = "cuda"
+    return list(devices) * runs_per_device

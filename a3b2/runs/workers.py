@@ -4,12 +4,13 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
-
-import loky
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from a3b2.errors import UserError
+
+if TYPE_CHECKING:
+    import loky
 
 Result = TypeVar("Result")
 
@@ -25,6 +26,8 @@ class Worker:
     def call(self, function: Callable[..., Result], *arguments: Any, fresh: bool = False) -> Result:
         if self._environment is None and not fresh:
             return function(*arguments)
+        import loky
+
         if self._closed:
             raise UserError("The sweep was stopped.")
         if fresh not in self._processes:
@@ -67,9 +70,11 @@ def _start(parent: int) -> None:
     threading.Thread(target=leave_with_parent, daemon=True).start()
 
 
-def device_environment(device: str, shared: bool) -> dict[str, str]:
-    """A worker sees one GPU, by its number among the visible ones, or none."""
-    environment = {"OMP_WAIT_POLICY": "PASSIVE", "TQDM_DISABLE": "1"} if shared else {}
+def device_environment(device: str, slots: Sequence[str]) -> dict[str, str]:
+    """A worker sees one GPU, by its number among the visible ones, or none. `slots` has every worker's device."""
+    environment = {"A3B2_RUNS_PER_DEVICE": str(slots.count(device))}
+    if len(slots) > 1:
+        environment |= {"OMP_WAIT_POLICY": "PASSIVE", "TQDM_DISABLE": "1"}
     if not device.isdigit():
         return environment | {"CUDA_VISIBLE_DEVICES": ""}
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
