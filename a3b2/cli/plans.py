@@ -16,19 +16,19 @@ if TYPE_CHECKING:
 def carry_out(plan: "Plan", options: dict[str, Any]) -> "Summary | None":
     """None after a dry run."""
     from a3b2.config import pairs
-    from a3b2.runs.slurm import run_on_slurm
     from a3b2.runs.sweep import run_plan
 
     if options["slurm_option"] and not options["slurm"]:
         raise UserError("--slurm-option needs --slurm.")
+    if options["slurm"] and (options["devices"] or options["runs_per_device"] > 1):
+        raise UserError("--devices and --runs-per-device are for this machine. With --slurm, use --slurm-option.")
     if options["dry_run"]:
         _print_plan(plan)
         return None
     if options["slurm"]:
-        given = {
-            key: int(value) if value.isdecimal() else value for key, value in pairs(options["slurm_option"]).items()
-        }
-        return run_on_slurm(plan, options["output"], given)
+        from a3b2.runs.slurm import run_on_slurm
+
+        return run_on_slurm(plan, options["output"], pairs(options["slurm_option"]))
     return run_plan(plan, words(options["devices"]) if options["devices"] else (), options["runs_per_device"])
 
 
