@@ -10,12 +10,13 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from a3b2.runs import slurm as slurm_runs
 from a3b2.runs.execute import Outcome
-from tests.lab import REPO, assert_equal_outputs, resolve
+from tests.lab import REPO, assert_equal_outputs
 from tests.nvidia import install_driver
 
 
@@ -112,6 +113,12 @@ def test_a_second_command_waits_for_the_queued_jobs(lab, slurm, monkeypatch, tmp
     assert not any(lab.output.rglob("result.json"))
 
 
+def test_finished_runs_are_named_without_a_job(lab, slurm):
+    lab.sweep()
+    assert "Submitted 0 jobs" in lab.sweep("--name", "Second try", *on_slurm())
+    assert "Second try" in lab.cli("table", lab.output)
+
+
 def test_a_cancelled_job_ends_the_wait(lab, slurm, monkeypatch):
     monkeypatch.setattr(slurm_runs, "_QUEUE_POLL_SECONDS", 0)
     monkeypatch.setattr(slurm_runs, "_POLL_SECONDS", 0.1)
@@ -129,7 +136,7 @@ def test_a_run_that_dies_of_slurms_warning_has_not_failed(lab, monkeypatch, term
     def finish_chain(chain, worker, report):
         if (ending := next(statuses)) == "failed" and terminated:
             signal.raise_signal(signal.SIGTERM)
-        report(resolve("a3b2"), Outcome(ending, ""))
+        report(SimpleNamespace(folder=lab.output), Outcome(ending, ""))
 
     monkeypatch.setattr(slurm_runs, "finish_chain", finish_chain)
     before = signal.getsignal(signal.SIGTERM)

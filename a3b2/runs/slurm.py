@@ -21,7 +21,7 @@ from a3b2.locks import locked
 from a3b2.runs.execute import Outcome
 from a3b2.runs.planning import Plan
 from a3b2.runs.run import Chain, Run
-from a3b2.runs.state import finished_record
+from a3b2.runs.state import finished_record, give_name
 from a3b2.runs.sweep import STARTED, Progress, Summary, finish_chain, say
 from a3b2.runs.workers import Worker
 
@@ -83,6 +83,7 @@ def run_on_slurm(plan: Plan, output: Path, options: Mapping[str, str]) -> Summar
                 pending.append(chain)
                 continue
             for run, record in zip(chain.runs, records, strict=True):
+                give_name(run)
                 report(run, Outcome("skipped", f"{record.scores.accuracy:.2f}%"))
         with locked(executor.folder / "jobs.lease", f"submitting jobs for {output}"):
             chain_of = _submit_once(executor, pending)
