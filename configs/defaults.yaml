@@ -33,7 +33,7 @@ DATASET:
   TARGET_DOMAINS: []
 
 DATALOADER:
-  NUM_WORKERS: -1  # -1: up to 8 beside a GPU on Linux, otherwise none
+  NUM_WORKERS: -1  # threads that load images; -1: up to 16 beside a GPU, otherwise none
   TRAIN_X:
     SAMPLER: RandomSampler
     BATCH_SIZE: 32
@@ -72,6 +72,7 @@ OPTIM:
 TRAIN:
   CHECKPOINT_FREQ: 0  # also keep the model of every Nth epoch
   PRINT_FREQ: 10
+  CUDA_GRAPH: false  # new: on an NVIDIA GPU, replay the forward and backward pass as one CUDA graph
 
 TEST:
   SPLIT: test  # test or val

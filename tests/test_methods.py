@@ -159,7 +159,7 @@ def test_mma_drops_overflowing_steps_whole_and_then_steps_as_usual(lab, device, 
     dropping = lab.trainer("mma", settings=settings | {"TRAINER.MMADAPTER.DROP_OVERFLOWS": True})
     plain = lab.trainer("mma", settings=settings)
     assert next(number for number in range(30) if not step(dropping, IMAGES, LABELS)["dropped"]) > 0
-    while not plain.optim.state:  # fp16 may drop steps of its own
+    while not any(state["momentum_buffer"].any() for state in plain.optim.state.values()):  # fp16 drops steps too
         step(plain, IMAGES, LABELS)
     # Scaling by a power of two is exact, unless small gradients underflow in fp16.
     tolerance = {"rtol": 0, "atol": 0} if device == "cpu" and precision != "fp16" else {"rtol": 0, "atol": 1e-4}
@@ -171,7 +171,7 @@ def test_mma_drops_overflowing_steps_whole_and_then_steps_as_usual(lab, device, 
 )
 def test_mma_overflows_where_one_prompts_thousandfold_gradient_leaves_fp16(lab, count, gradient, fits):
     model = lab.trainer("mma", settings={"TRAINER.MMADAPTER.DROP_OVERFLOWS": True}).model
-    update = model._adapt(model.text, 5, torch.ones(1, 1, model.clip.text.width), torch.tensor([count]))
+    update = model._beside(model.text)(5, torch.ones(1, 1, model.clip.text.width), torch.tensor([count]))
     update.backward(torch.full_like(update, gradient))
     assert model.text["5"].up.bias.grad.isfinite().all() == fits
 
@@ -183,7 +183,7 @@ def test_mma_fails_rather_than_score_a_model_that_took_no_step(lab):
 
 def test_tcp_uses_its_own_adam_epsilon(lab):
     optimizer = lab.trainer("tcp").optim
-    assert (type(optimizer), optimizer.defaults["eps"]) == (torch.optim.Adam, 1e-3)
+    assert (type(optimizer).__name__, optimizer.defaults["eps"]) == ("Adam", 1e-3)
 
 
 @pytest.mark.parametrize("method", ["maple", "promptsrc", "tcp", "mma", "mmrl", "mmrlpp"])

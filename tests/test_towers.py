@@ -46,7 +46,7 @@ def test_packed_prompts_give_the_features_of_padded_ones(clip, plain, endings, p
 def test_a_shared_prefix_is_computed_once_and_nothing_is_padded(clip):
     tokens = clip.text.embed(["a photo of a cat.", "a photo of a big old dog."])
     assert tokens.x.shape[1] == 5 + 3 + 5
-    assert tokens.counts().tolist() == [2] * 5 + [1] * 8
+    assert tokens.layout.counts.tolist() == [2] * 5 + [1] * 8
 
 
 def context_gradient(clip, texts):

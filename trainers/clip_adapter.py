@@ -23,4 +23,5 @@ class ClipAdapterModel(Classifier):
 class CLIP_Adapter(ClipTrainer):
     display_name = "CLIP-Adapter"
     model_class = ClipAdapterModel
+    frozen_images = True
     options = {"RATIO": 0.2}  # a constant in the authors' code

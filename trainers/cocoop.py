@@ -38,6 +38,7 @@ class CoCoOpModel(Context):
 @TRAINER_REGISTRY.register()
 class CoCoOp(ClipTrainer):
     model_class = CoCoOpModel
+    frozen_images = True
     options = {"N_CTX": 0, "CTX_INIT": ""}  # as in CoOp
 
     @classmethod

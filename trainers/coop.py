@@ -72,6 +72,7 @@ class CoOpModel(Context):
 @TRAINER_REGISTRY.register()
 class CoOp(ClipTrainer):
     model_class = CoOpModel
+    frozen_images = True
     options = {
         "N_CTX": 0,  # 0: the number of words in CTX_INIT, or 16 without it
         "CTX_INIT": "",

@@ -36,6 +36,7 @@ class KgCoOpModel(Context):
 @TRAINER_REGISTRY.register()
 class KgCoOp(ClipTrainer):
     model_class = KgCoOpModel
+    frozen_images = True
     options = {"N_CTX": 0, "CTX_INIT": "a photo of a", "W": 8.0}
 
     @classmethod

@@ -9,6 +9,7 @@ from yacs.config import CfgNode
 from a3b2.clip import Backbone, ImageTokens, TextTokens
 from a3b2.config import require
 from a3b2.engine import TRAINER_REGISTRY, ClipTrainer
+from a3b2.engine.layers import apply_each
 from a3b2.trainers.coop import Context
 
 
@@ -44,10 +45,12 @@ class MaPLeModel(Context):
         return self.clip.text.encode(self.prompted(), before)
 
     def image_features(self, images: Tensor) -> Tensor:
+        mapped = apply_each(list(self.maps), torch.stack(list(self.deep))) if self.deep else ()
+
         def before(block: int, tokens: ImageTokens) -> ImageTokens:
             if not 2 <= block <= self.options.PROMPT_DEPTH:
                 return tokens
-            return tokens.replace(-self.options.N_CTX, self.maps[block - 2](self.deep[block - 2]))
+            return tokens.replace(-self.options.N_CTX, mapped[block - 2])
 
         return self.clip.image.encode(self.clip.image.embed(images).append(self.proj(self.ctx)), before)
 

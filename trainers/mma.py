@@ -8,8 +8,10 @@ from torch import Tensor, nn
 from yacs.config import CfgNode
 
 from a3b2.clip import Backbone
+from a3b2.clip.towers import Beside
 from a3b2.config import require
 from a3b2.engine import TRAINER_REGISTRY, Classifier, ClipTrainer
+from a3b2.engine.layers import Layers, cast_together
 
 
 def layer(inputs: int, outputs: int) -> nn.Linear:
@@ -48,17 +50,23 @@ class MMAModel(Classifier):
         )
 
     def image_features(self, images: Tensor) -> Tensor:
-        return self.clip.image.encode(self.clip.image.embed(images), beside=partial(self._adapt, self.visual))
+        return self.clip.image.encode(self.clip.image.embed(images), beside=self._beside(self.visual))
 
     def text_features(self) -> Tensor:
-        return self.clip.text.encode(self.prompts, beside=partial(self._adapt, self.text))
+        return self.clip.text.encode(self.prompts, beside=self._beside(self.text))
 
-    def _adapt(self, adapters: nn.ModuleDict, block: int, normed: Tensor, counts: Tensor) -> Tensor | None:
+    def _beside(self, adapters: nn.ModuleDict) -> Beside:
+        layers = [module for module in (*adapters.modules(), *self.shared.values()) if isinstance(module, nn.Linear)]
+        return partial(self._adapt, adapters, cast_together(layers, self.clip.dtype))
+
+    def _adapt(
+        self, adapters: nn.ModuleDict, cast: Layers, block: int, normed: Tensor, counts: Tensor
+    ) -> Tensor | None:
         if str(block) not in adapters:
             return None
-        down, up = adapters[str(block)].children()
-        scale = self.options.ADAPTER_SCALE
-        update = scale * up(self.shared[str(block)](down(normed).relu()).relu())
+        down, up = (cast[module] for module in adapters[str(block)].children())
+        shared, scale = cast[self.shared[str(block)]], self.options.ADAPTER_SCALE
+        update = scale * up(shared(down(normed).relu()).relu())
         if self.options.DROP_OVERFLOWS and update.requires_grad:
             # The authors magnify the gradient here, in fp16. A token that prompts share has the sum of theirs.
             update.register_hook(partial(overflowed, factor=1 / (scale * counts[:, None])))
@@ -96,11 +104,12 @@ class MultiModalAdapter(ClipTrainer):
             self.scaler = torch.amp.GradScaler(self.device.type)
 
     def forward_backward(self, batch: dict[str, Any]) -> dict[str, Any]:
-        scale = self.scaler.get_scale()
+        if not self.model.options.DROP_OVERFLOWS:
+            return super().forward_backward(batch)
+        one = torch.ones((), device=self.device)
+        scale = self.scaler.scale(one)  # get_scale() would wait for the GPU
         figures = super().forward_backward(batch)
-        if self.model.options.DROP_OVERFLOWS:
-            figures["dropped"] = float(self.scaler.get_scale() < scale)
-        return figures
+        return {**figures, "dropped": (self.scaler.scale(one) < scale).float()}
 
     def after_train(self) -> None:
         require(

@@ -1,6 +1,7 @@
 """MMRL (Guo and Gu, 2025): tokens from one shared space enter the upper blocks of both towers."""
 
 import copy
+from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from yacs.config import CfgNode
 from a3b2.clip import Backbone, ImageTokens, Tokens
 from a3b2.config import require
 from a3b2.engine import TRAINER_REGISTRY, Classifier, ClipTrainer, Losses, cosine_distance
+from a3b2.engine.layers import apply_each
 
 T = TypeVar("T", bound=Tokens)
 
@@ -23,8 +25,9 @@ class Maps(nn.ModuleList):
         first = nn.Linear(options.REP_DIM, width)
         super().__init__(copy.deepcopy(first) for _ in options.REP_LAYERS)
 
-    def forward(self, shared: Tensor, index: int) -> Tensor:
-        return self[index](shared)
+    def forward(self, shared: Tensor) -> Sequence[Tensor]:
+        """From the space's tokens (tokens, REP_DIM) to each block's representation tokens (tokens, width)."""
+        return apply_each(list(self), shared)
 
 
 class MMRLModel(Classifier):
@@ -55,19 +58,20 @@ class MMRLModel(Classifier):
         """What the representation tokens become at every block after the first."""
         return fresh
 
-    def _inject(self, maps: nn.Module, block: int, tokens: T) -> T:
+    def _inject(self, mapped: Sequence[Tensor], block: int, tokens: T) -> T:
         if block not in self.options.REP_LAYERS:
             return tokens
         index = self.options.REP_LAYERS.index(block)
-        fresh = maps(self.shared, index)
+        fresh = mapped[index]
         return tokens.replace(1, self.renewed(fresh, tokens)) if index else tokens.insert(1, fresh)
 
     def text_features(self) -> Tensor:
-        return self.clip.text.encode(self.prompts, partial(self._inject, self.to_text))
+        return self.clip.text.encode(self.prompts, partial(self._inject, self.to_text(self.shared)))
 
     def _branches(self, tokens: ImageTokens) -> Tensor:
         """(images, 2, embed_dim): the class token's feature, and the representation tokens'."""
-        outputs = self.clip.image.outputs(tokens, partial(self._inject, self.to_image), count=1 + len(self.shared))
+        inject = partial(self._inject, self.to_image(self.shared))
+        outputs = self.clip.image.outputs(tokens, inject, count=1 + len(self.shared))
         return torch.stack([outputs[:, 0] @ self.clip.image.projection, self.project(outputs[:, 1:].mean(1))], 1)
 
     def image_features(self, images: Tensor) -> Tensor:
@@ -75,16 +79,20 @@ class MMRLModel(Classifier):
         return features if self.task.seen else features[:, 0]
 
     def logits(self, image: Tensor, text: Tensor) -> Tensor:
-        logits = super().logits(image, text)
-        return logits if image.ndim == 2 else logits[:, 1].lerp(logits[:, 0], self.options.ALPHA)
+        logits, alpha = super().logits(image, text), self.options.ALPHA
+        if image.ndim == 2:  # one feature for each image
+            return logits
+        class_logits, representation_logits = logits.unbind(1)
+        return alpha * class_logits + (1 - alpha) * representation_logits
 
     def losses(self, images: Tensor, labels: Tensor) -> Losses:
         stem = self.clip.image.advance(self.clip.image.embed(images), self.frozen_depth)  # the teacher's too
         (own, representation), text = self._branches(stem).unbind(1), self.text_features()
+        class_logits, representation_logits = self.logits(torch.cat([own, representation]), text).chunk(2)
         alpha, weight = self.options.ALPHA, self.options.REG_WEIGHT
         return {
-            "ce_class_token": (alpha, F.cross_entropy(self.logits(own, text), labels)),
-            "ce_representation": (1 - alpha, F.cross_entropy(self.logits(representation, text), labels)),
+            "ce_class_token": (alpha, F.cross_entropy(class_logits, labels)),
+            "ce_representation": (1 - alpha, F.cross_entropy(representation_logits, labels)),
             "image_cos": (weight, cosine_distance(own, self.clip.image.encode(stem))),
             "text_cos": (weight, cosine_distance(text, self.frozen_text)),
         }

@@ -35,8 +35,9 @@ class SharedMap(nn.Module):
         self.weight = shared.weight
         self.srra = nn.ModuleList(Correction(shared, options.RES_LORA_DIM) for _ in options.REP_LAYERS)
 
-    def forward(self, shared: Tensor, index: int) -> Tensor:
-        return F.linear(shared, self.weight) + self.srra[index](shared)
+    def forward(self, shared: Tensor) -> list[Tensor]:
+        common = F.linear(shared, self.weight)
+        return [common + correction(shared) for correction in self.srra]
 
 
 class MMRLppModel(MMRLModel):

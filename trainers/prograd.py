@@ -22,7 +22,7 @@ TEMPLATES = {
 }
 
 
-def steer(ctx: Tensor, loss: Tensor, distill: Tensor, strength: float) -> None:
+def project_gradient(ctx: Tensor, loss: Tensor, distill: Tensor, strength: float) -> None:
     """Sets the gradient to that of `loss`, less its component against that of `distill`."""
     (general,) = torch.autograd.grad(distill, ctx, retain_graph=True)
     (gradient,) = torch.autograd.grad(loss, ctx)
@@ -51,13 +51,14 @@ class ProGradModel(Context):
         logits = self.logits(features, self.text_features())
         zero_shot = (self.logits(features, self.teacher) / temperature).softmax(1)
         distill = temperature**2 * F.cross_entropy(logits / temperature, zero_shot)
-        return {"ce": (1.0, F.cross_entropy(logits, labels)), "distill": (0.0, distill)}  # which only steers
+        return {"ce": (1.0, F.cross_entropy(logits, labels)), "distill": (0.0, distill)}  # only for its gradient
 
 
 @TRAINER_REGISTRY.register()
 class ProGrad(ClipTrainer):
     model_class = ProGradModel
     model: ProGradModel
+    frozen_images = True
     options = {"N_CTX": 16, "LAMBDA": 1.0, "T": 1.0}
 
     @classmethod
@@ -69,4 +70,4 @@ class ProGrad(ClipTrainer):
 
     def backward(self, loss: Tensor, terms: Losses) -> None:
         scaled = self.scaler.scale(loss), self.scaler.scale(terms["distill"][1])
-        steer(self.model.ctx, *scaled, self.model.options.LAMBDA)
+        project_gradient(self.model.ctx, *scaled, self.model.options.LAMBDA)

@@ -12,7 +12,7 @@ from a3b2.task import PHOTO
 
 
 def near(token: Tensor, count: int) -> nn.Parameter:
-    return nn.Parameter(token.cpu() + 0.1 * unit(torch.randn(count, token.shape[-1])))
+    return nn.Parameter(token + (0.1 * unit(torch.randn(count, token.shape[-1]))).to(token.device))
 
 
 class RPOModel(Classifier):

@@ -53,6 +53,7 @@ class TCPModel(KgCoOpModel):
 @TRAINER_REGISTRY.register()
 class TCP(ClipTrainer):
     model_class = TCPModel
+    frozen_images = True
     options = {"BLOCK": 9, "W": 8.0}  # both are constants in the authors' code
 
     @classmethod

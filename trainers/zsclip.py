@@ -7,3 +7,4 @@ from a3b2.engine import TRAINER_REGISTRY, ClipTrainer
 class ZeroshotCLIP(ClipTrainer):
     display_name = "CLIP"
     trains = False
+    frozen_images = True

@@ -26,3 +26,4 @@ class ZeroshotCLIP2(ClipTrainer):
     display_name = "CLIP (ensemble)"
     model_class = Ensemble
     trains = False
+    frozen_images = True

@@ -18,14 +18,18 @@ def layer_norm(x: Tensor, tensors: Mapping[str, Tensor], name: str) -> Tensor:
 
 class Block:
     def __init__(self, tensors: Mapping[str, Tensor], heads: int, quick_gelu: bool, dtype: torch.dtype) -> None:
-        self.tensors, self.heads, self.quick_gelu, self.dtype = dict(tensors), heads, quick_gelu, dtype
+        self.tensors, self.quick_gelu, self.dtype = dict(tensors), quick_gelu, dtype
         width = len(tensors["ln_1.weight"])
         gain = QUICK_GELU if quick_gelu else 1.0
+        self._head_shape = (heads, width // heads)
+        query_scale = (width // heads) ** -0.5
+        scales = torch.ones_like(tensors["attn.in_proj_bias"])
+        scales[:width].fill_(query_scale)
         # By layer: the prefix of its tensors' names, their rows, and the factors on weight and bias.
-        self._sources = {
-            "query": ("attn.in_proj_", slice(width), (width // heads) ** -0.5, (width // heads) ** -0.5),
-            "key": ("attn.in_proj_", slice(width, 2 * width), 1.0, 1.0),
-            "value": ("attn.in_proj_", slice(2 * width, None), 1.0, 1.0),
+        self._sources: dict[str, tuple[str, slice, Tensor | float, Tensor | float]] = {
+            "query_key_value": ("attn.in_proj_", slice(None), scales[:, None], scales),
+            "query": ("attn.in_proj_", slice(width), query_scale, query_scale),
+            "key_value": ("attn.in_proj_", slice(width, None), 1.0, 1.0),
             "mix": ("attn.out_proj.", slice(None), 1.0, 1.0),
             "expand": ("mlp.c_fc.", slice(None), gain, gain),
             "contract": ("mlp.c_proj.", slice(None), 1 / gain, 1.0),
@@ -42,8 +46,15 @@ class Block:
     def normalise(self, x: Tensor, name: str = "ln_1") -> Tensor:
         return layer_norm(x, {**self.tensors, **self._tuned}, name).to(self.dtype)
 
-    def heads_of(self, name: str, normed: Tensor) -> Tensor:
-        return self._linear(name, normed).unflatten(-1, (self.heads, -1))
+    def query_key_value(self, normed: Tensor) -> tuple[Tensor, ...]:
+        """From one matrix product. Each is (batch, tokens, heads, head width)."""
+        return self._linear("query_key_value", normed).unflatten(-1, (3, *self._head_shape)).unbind(2)
+
+    def key_value(self, normed: Tensor) -> tuple[Tensor, ...]:
+        return self._linear("key_value", normed).unflatten(-1, (2, *self._head_shape)).unbind(2)
+
+    def query(self, normed: Tensor) -> Tensor:
+        return self._linear("query", normed).unflatten(-1, self._head_shape)
 
     def finish(self, x: Tensor, attended: Tensor) -> tuple[Tensor, Tensor]:
         """The block's output, and its MLP's input."""

@@ -1,6 +1,6 @@
 """The two operations that take nearly all the time, each on the fastest kernel that the device has."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -10,20 +10,35 @@ from torch import Tensor
 _TYPICAL_ROWS = 788  # oneDNN picks a weight layout for a row count; it serves all others about as well
 
 
-def _has_onednn(weight: Tensor) -> bool:
-    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
+def _pack(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+
+
+def _packed_product(x: Tensor, weight: Tensor, bias: Tensor | None, silu: bool) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "swish" if silu else "none", [], "")
+
+
+@cache
+def _can_pack(dtype: torch.dtype) -> bool:
+    """The oneDNN calls are private to torch, so they are used only where they give the right answer to a small sum."""
+    x, weight, bias = (torch.linspace(-1, 1, rows * 4, dtype=dtype).view(rows, 4) for rows in (2, 4, 1))
+    try:
+        if dtype != torch.float32 and not (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+            return False
+        packed = _pack(weight)
+        product = _packed_product(x, packed, bias[0], silu=True)
+        expected = F.silu(F.linear(x.float(), weight.float(), bias[0].float()))
+        return torch.equal(packed.to_dense(), weight) and torch.allclose(product.float(), expected.float(), atol=0.05)
+    except (AttributeError, RuntimeError, TypeError):
         return False
-    return weight.dtype == torch.float32 or (
-        weight.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
 
 
 class Linear:
     """A linear layer. On a CPU, frozen weights are packed once for oneDNN instead of at every call."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        self.packed = _has_onednn(weight) and not weight.requires_grad
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS) if self.packed else weight
+        self.packed = weight.is_cpu and not weight.requires_grad and _can_pack(weight.dtype)
+        self.weight = _pack(weight) if self.packed else weight
         self.bias = bias
 
     @cached_property
@@ -36,7 +51,7 @@ class Linear:
         elif torch.is_grad_enabled() and x.requires_grad:
             y = _PackedProduct.apply(x, self)
         else:
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "swish" if silu else "none", [], "")
+            return _packed_product(x, self.weight, self.bias, silu)
         return F.silu(y) if silu else y
 
 

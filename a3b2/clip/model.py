@@ -24,13 +24,14 @@ class CLIP:
 
     def __init__(self, backbone: Backbone, device: torch.device, dtype: torch.dtype) -> None:
         self.backbone, self.device, self.dtype = backbone, device, dtype
-        tensors = {name: tensor.to(device) for name, tensor in read_weights(backbone).items()}
+        weights = read_weights(backbone)
+        tensors = {name: tensor.to(device) for name, tensor in weights.items()}
         visual = {name.removeprefix("visual."): t for name, t in tensors.items() if name.startswith("visual.")}
         text = {name: t for name, t in tensors.items() if not name.startswith("visual.")}
         self.image = ImageTower(visual, backbone.image, backbone, dtype)
         self.text = TextTower(text, backbone.text, backbone, dtype)
         self.embed_dim = backbone.embed_dim
-        self.logit_scale = float(tensors["logit_scale"].exp())
+        self.logit_scale = float(weights["logit_scale"].exp())
         self.cached_images = 0
 
     @torch.no_grad()

@@ -37,10 +37,6 @@ class Tokens:
         parts = [part.expand(batch, -1, -1) for part in (before, rows, after)]
         return dataclasses.replace(self, x=torch.cat(parts, 1))
 
-    def counts(self) -> Tensor:
-        """How many times each token would be there if nothing were shared."""
-        return self.x.new_ones(self.x.shape[1])
-
     def read(self, x: Tensor, count: int) -> Tensor:
         """Picks the rows of `x` that the tower's features come from."""
         return x[:, :count]
@@ -83,9 +79,6 @@ class TextTokens(Tokens):
         self._require_shared(start)
         layout = self.layout.derive(self.layout.shared + rows.shape[-2], longer=rows.shape[-2])
         return dataclasses.replace(super().insert(start, rows), layout=layout)
-
-    def counts(self) -> Tensor:
-        return self.layout.counts
 
     def read(self, x: Tensor, count: int) -> Tensor:
         return x.index_select(1, self.layout.end_row)

@@ -10,8 +10,9 @@ A method edits the tokens that `embed` gives, and passes hooks to `encode`:
 import copy
 import dataclasses
 import functools
-import os.path
+import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Generic, TypeVar
 
 import torch
@@ -31,7 +32,7 @@ Before = Callable[[int, T], T]
 Beside = Callable[[int, Tensor, Tensor], Tensor | None]
 _Pair = tuple[Tensor, Tensor]
 
-_CPU_ACTIVATION_BYTES = 3 << 30
+_ACTIVATION_BYTES = 3 << 30  # where the device has no memory of its own
 _CPU_BATCH_ROWS, _GPU_BATCH_ROWS = 2048, 65536
 
 
@@ -43,6 +44,7 @@ class Tower(Generic[T]):
     def __init__(self, tensors: dict[str, Tensor], shape: TowerShape, backbone: Backbone, dtype: torch.dtype):
         self.tensors, self.backbone, self.dtype = tensors, backbone, dtype
         self.width, self.depth = shape.width, shape.depth
+        self._one = self.projection.new_ones(1)
         self._blocks = [
             Block(_of_block(tensors, index), shape.heads, backbone.quick_gelu, dtype) for index in range(self.depth)
         ]
@@ -88,11 +90,13 @@ class Tower(Generic[T]):
         queries = self._enter_queries(tokens, queries)
         for number, block in enumerate(self._blocks, 1):
             normed = block.normalise(tokens.x)
-            key, value = block.heads_of("key", normed), block.heads_of("value", normed)
-            step = functools.partial(_mix, block, tokens, key, value)
-            queries = self._bounded(functools.partial(step, readers), queries, block.normalise(queries))[0]
-            if number < self.depth:
-                tokens = dataclasses.replace(tokens, x=step(0, tokens.x, normed)[0])
+            *query, key, value = block.query_key_value(normed) if number < self.depth else block.key_value(normed)
+            step = functools.partial(_read, block, tokens, key, value, readers)
+            queries = self._bounded(step, queries, block.normalise(queries))[0]
+            if query:
+                tokens = dataclasses.replace(
+                    tokens, x=block.finish(tokens.x, tokens.attend(query[0], key, value, 0))[0]
+                )
         return (layer_norm(queries, self.tensors, self.final_norm) @ self.projection).view(
             -1, readers, self.backbone.embed_dim
         )
@@ -106,14 +110,17 @@ class Tower(Generic[T]):
         x, normed = (tokens.read(tokens.x, read), tokens.read(context, read)) if read else (tokens.x, context)
 
         def run(x: Tensor, normed: Tensor) -> _Pair:
-            key, value = block.heads_of("key", context), block.heads_of("value", context)
-            return _mix(block, tokens, key, value, read, x, normed)
+            if read:
+                key, value = block.key_value(context)
+                return _read(block, tokens, key, value, read, x, normed)
+            query, key, value = block.query_key_value(normed)
+            return block.finish(x, tokens.attend(query, key, value, 0))
 
         x, mlp_input = self._bounded(run, x, normed)
         normed = mlp_input if self._beside_mlp else normed
         if beside:
-            with torch.autocast(x.device.type, self.dtype, enabled=self.dtype != torch.float32):
-                update = beside(number, normed, x.new_ones(x.shape[1]) if read else tokens.counts())
+            with nullcontext() if self.dtype == torch.float32 else torch.autocast(x.device.type, self.dtype):
+                update = beside(number, normed, self._one.expand(x.shape[1]) if read else self._counts(tokens))
             x = x if update is None else x + update
         return dataclasses.replace(tokens, x=x, depth=number)
 
@@ -123,6 +130,10 @@ class Tower(Generic[T]):
         if x.requires_grad and x.numel() * kept_per_value * self.depth > _activation_budget(x.device):
             return checkpoint(run, x, normed, use_reentrant=False, preserve_rng_state=False)
         return run(x, normed)
+
+    def _counts(self, tokens: T) -> Tensor:
+        """How many times each token would be there if nothing were shared."""
+        return self._one.expand(tokens.x.shape[1])
 
     def _enter(self, tokens: T) -> T:
         raise NotImplementedError
@@ -179,6 +190,9 @@ class TextTower(Tower[TextTokens]):
         """(classes, embed_dim) features, not normalised; with a batch of variants, one such matrix each."""
         return (self.outputs(tokens, before, beside) @ self.projection).squeeze(0)
 
+    def _counts(self, tokens: TextTokens) -> Tensor:
+        return tokens.layout.counts
+
     def _enter(self, tokens: TextTokens) -> TextTokens:
         return dataclasses.replace(tokens, x=tokens.x + self.tensors["positional_embedding"][tokens.layout.position])
 
@@ -186,8 +200,9 @@ class TextTower(Tower[TextTokens]):
         return queries.repeat(1, len(tokens.layout.lengths), 1)
 
 
-def _mix(block: Block, tokens: Tokens, key: Tensor, value: Tensor, readers: int, x: Tensor, normed: Tensor) -> _Pair:
-    return block.finish(x, tokens.attend(block.heads_of("query", normed), key, value, readers))
+def _read(block: Block, tokens: Tokens, key: Tensor, value: Tensor, readers: int, x: Tensor, normed: Tensor) -> _Pair:
+    """A block for a few rows `x`, which attend to the keys and values of all `tokens`."""
+    return block.finish(x, tokens.attend(block.query(normed), key, value, readers))
 
 
 def _of_block(tensors: Mapping[str, Tensor], index: int) -> dict[str, Tensor]:
@@ -197,6 +212,6 @@ def _of_block(tensors: Mapping[str, Tensor], index: int) -> dict[str, Tensor]:
 
 @functools.cache
 def _activation_budget(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory // 4
-    return _CPU_ACTIVATION_BYTES
+    """The bytes that one tower may keep for its backward pass. Runs that share a device share this too."""
+    whole = torch.cuda.get_device_properties(device).total_memory // 4 if device.type == "cuda" else _ACTIVATION_BYTES
+    return whole // int(os.environ.get("A3B2_RUNS_PER_DEVICE", 1))

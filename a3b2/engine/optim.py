@@ -9,6 +9,7 @@ from torch import nn
 from yacs.config import CfgNode
 
 from a3b2.config import require, require_choice
+from a3b2.engine.eager import eager
 from a3b2.errors import UserError
 
 
@@ -27,20 +28,45 @@ def check_optim(options: CfgNode) -> None:
 
 
 def build_optimizer(
-    model: nn.Module | Iterable[Any], options: CfgNode, param_groups: Iterable[Any] | None = None
+    model: nn.Module | Iterable[Any],
+    options: CfgNode,
+    param_groups: Iterable[Any] | None = None,
+    fuse_sgd: bool = False,
 ) -> torch.optim.Optimizer:
+    """A fused optimiser is one operator, and skips a step that overflowed without reading a value from the device."""
     if param_groups is None:
         param_groups = [p for p in model.parameters() if p.requires_grad] if isinstance(model, nn.Module) else model
     common = {"params": list(param_groups), "lr": options.LR, "weight_decay": options.WEIGHT_DECAY}
     if options.NAME == "sgd":
-        return torch.optim.SGD(
-            **common, momentum=options.MOMENTUM, dampening=options.SGD_DAMPNING, nesterov=options.SGD_NESTEROV
+        sgd = {"momentum": options.MOMENTUM, "dampening": options.SGD_DAMPNING, "nesterov": options.SGD_NESTEROV}
+        return (
+            _fused_sgd(**common, **sgd)
+            if fuse_sgd and not options.SGD_DAMPNING
+            else eager(torch.optim.SGD)(**common, **sgd)
         )
     if options.NAME == "rmsprop":
-        return torch.optim.RMSprop(**common, momentum=options.MOMENTUM, alpha=options.RMSPROP_ALPHA)
+        return eager(torch.optim.RMSprop)(**common, momentum=options.MOMENTUM, alpha=options.RMSPROP_ALPHA)
     adam = torch.optim.AdamW if options.NAME == "adamw" else torch.optim.Adam
     betas = (options.ADAM_BETA1, options.ADAM_BETA2)
-    return adam(**common, betas=betas, eps=options.ADAM_EPS, amsgrad=options.NAME == "amsgrad", fused=True)
+    return eager(adam)(**common, betas=betas, eps=options.ADAM_EPS, amsgrad=options.NAME == "amsgrad", fused=True)
+
+
+def _fused_sgd(**settings: Any) -> torch.optim.Optimizer:
+    """Left to itself, torch keeps uninitialised memory as the momentum if the first step is skipped.
+
+    Without dampening, a momentum of zero gives the same first step.
+    """
+
+    def start_momentum(optimizer: torch.optim.Optimizer) -> None:
+        for group in optimizer.param_groups:
+            group["fused"] = True  # a loaded state may say otherwise
+            for parameter in group["params"] if group["momentum"] else ():
+                optimizer.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))
+
+    optimizer = eager(torch.optim.SGD)(**settings, fused=True)
+    start_momentum(optimizer)
+    optimizer.register_load_state_dict_post_hook(start_momentum)
+    return optimizer
 
 
 def learning_rate(options: CfgNode, base: float, epoch: int) -> float:

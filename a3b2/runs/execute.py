@@ -85,6 +85,8 @@ def build_trainer(run: Run, precision: str = "") -> TrainerX:
     print(f"** Config **\n{cfg}")
     trainer = run.method.load()(cfg)
     trainer.origin = Origin(run.identity, run.digest)
+    if isinstance(trainer, ClipTrainer):
+        trainer.as_shipped = run.row.shipped and not run.row.edited
     trainer.saved_config = run.config | flatten(run.cfg.MODEL.BACKBONE, "MODEL.BACKBONE.")  # local weights by path
     data = trainer.dm.dataset
     require(

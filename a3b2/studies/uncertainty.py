@@ -29,28 +29,30 @@ def _measure(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
         trainer = build_trainer(run, read_record(run.folder).precision)
         trainer.load_model(run.model or run.folder)
     model = trainer.model
-    model.activity = []
-    text = model.text_features()
-    loads = [(adapter, 1.0) for adapter in model.activity]
+    with model.watching() as branches:
+        text = model.text_features()
+    loads = [("text", activity.blocks, activity.loads()) for activity in branches.values()]
     batches = []
     for images, labels in _chunks(trainer):
-        model.activity = []
-        adapted = model.logits(model.image_features(images), text)
-        require(model.activity, "The uncertainty study needs image adapters.")
+        with model.watching() as branches:
+            adapted = model.logits(model.image_features(images), text)
+        require(branches, "The uncertainty study needs image adapters.")
+        activity = branches["image"]
         without = model.logits(model.clip.image_features(images), text)
         columns = {
             "confidence": adapted.softmax(1).amax(1),
             "correct": adapted.argmax(1) == labels,
             "correct_without": without.argmax(1) == labels,
-            "update": torch.stack([adapter.update for adapter in model.activity]).mean(0),
+            "update": activity.sizes(model.options.SQUARED_NORM).mean(0),
         }
         batches.append(pd.DataFrame({name: column.cpu().numpy() for name, column in columns.items()}))
-        loads += [(adapter, len(labels) / len(trainer.test_loader.dataset)) for adapter in model.activity]
+        loads.append(("image", activity.blocks, activity.loads() * len(labels) / len(trainer.test_loader.dataset)))
 
     rows = [
-        (adapter.tower, adapter.block, expert, share * load)
-        for adapter, share in loads
-        for expert, load in enumerate(adapter.load.tolist(), 1)
+        (tower, block, expert, load)
+        for tower, blocks, by_block in loads
+        for block, by_expert in zip(blocks, by_block.tolist(), strict=True)
+        for expert, load in enumerate(by_expert, 1)
     ]
     keys = ["tower", "block", "expert"]
     experts = pd.DataFrame(rows, columns=[*keys, "load"]).groupby(keys, as_index=False).sum()

@@ -1,0 +1,28 @@
+"""Many small linear layers for the price of one: on a GPU, a small operator costs as much as a large one."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Layers = dict[nn.Module, Callable[[Tensor], Tensor]]
+
+
+def apply_each(layers: Sequence[Any], x: Tensor) -> tuple[Tensor, ...]:
+    """What each `nn.Linear` gives for its own rows (layers, rows, inputs), or for the same rows (rows, inputs)."""
+    weights, biases = torch.stack([layer.weight for layer in layers]), torch.stack([layer.bias for layer in layers])
+    # With the weights on the left, their gradients come in their own layout and need no copy.
+    return torch.baddbmm(biases[..., None], weights, x.mT.expand(len(layers), -1, -1)).mT.unbind()
+
+
+def cast_together(layers: Sequence[Any], dtype: torch.dtype) -> Layers:
+    """Each `nn.Linear` as a function that computes in `dtype`. One cast serves all; autocast makes two for each."""
+    tensors = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
+    flat = torch.cat([tensor.flatten() for tensor in tensors]).to(dtype).split([tensor.numel() for tensor in tensors])
+    return {
+        layer: partial(F.linear, weight=weight.view_as(layer.weight), bias=bias)
+        for layer, weight, bias in zip(layers, flat[::2], flat[1::2], strict=True)
+    }
