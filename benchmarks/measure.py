@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from a3b2.clip.kernels import Linear
 from a3b2.engine import hardware
+from benchmarks.operators import Operators
 from benchmarks.subjects import Plain, Spec, Trained
 
 
@@ -24,7 +25,6 @@ class Work:
     batch: int  # 0: no training step
     test_images: int
     repeats: int
-    cached: bool = False  # time hits of the feature cache, and not its misses
 
 
 @dataclasses.dataclass
@@ -33,8 +33,7 @@ class Timing:
     image: float = float("nan")  # seconds an image, in evaluation
     step_flops: float = float("nan")
     peak_memory: float = float("nan")
-    step_hits: bool = False  # whether the feature cache served
-    evaluation_hits: bool = False
+    operators: float = float("nan")  # in a step without a graph
 
 
 def best_time(function: Callable[[], Any], device: torch.device, repeats: int) -> float:
@@ -88,34 +87,31 @@ def _autocast(device: torch.device, precision: str) -> Iterator[None]:
 
 
 def _time(subject: Plain | Trained, work: Work, size: int, ours: bool) -> Timing:
-    def batches(count: int) -> Callable[[], torch.Tensor]:
-        """New images for every call, unless hits are wanted. They are made before the clock starts."""
-        made = [torch.randn(count, 3, size, size) for _ in range(1 if work.cached else work.repeats + 1)]
-        return (lambda: made[0]) if work.cached else made.pop
-
-    def hits() -> int:
-        return subject.trainer.clip.cached_images if ours else 0  # type: ignore[union-attr]
+    def batches(count: int, images: int) -> Callable[[], torch.Tensor]:
+        """New images for every call, so that none hits the feature cache. They are made before the clock starts."""
+        return [torch.randn(images, 3, size, size).to(subject.device) for _ in range(count)].pop
 
     timing = Timing()
+    on_cpu = subject.device.type == "cpu"  # where a call's first time costs little more than its second
     hardware.reset_peak_memory(subject.device)
     if work.batch:
-        labels, images = torch.arange(work.batch) % work.classes, batches(work.batch)
-        subject.step(torch.randn(1, 3, size, size), labels[:1])  # what a run does only once
-        if ours:
-            products = {torch.ops.mkldnn._linear_pointwise: lambda x, weight, *_, **__: 2 * x.numel() * weight[0]}
-            with FlopCounterMode(display=False, custom_mapping=products) as counter:
-                subject.step(images(), labels)
-            timing.step_flops = counter.get_total_flops()
-        before = hits()
+        labels = (torch.arange(work.batch) % work.classes).to(subject.device)
+        images, few = batches(work.repeats + 3, work.batch), 1 if on_cpu else None
+        with subject.without_graph():
+            subject.step(images()[:few], labels[:few])  # what a run does only once
+            with Operators() as operators:
+                subject.step(images()[:few], labels[:few])
+            timing.operators = len(operators.calls)
+            if ours:
+                products = {torch.ops.mkldnn._linear_pointwise: lambda x, weight, *_, **__: 2 * x.numel() * weight[0]}
+                with FlopCounterMode(display=False, custom_mapping=products) as counter:
+                    subject.step(images(), labels)
+                timing.step_flops = counter.get_total_flops()
         timing.step = best_time(lambda: subject.step(images(), labels), subject.device, work.repeats)
-        timing.step_hits = hits() > before
         timing.peak_memory = hardware.peak_memory(subject.device)
     if work.test_images:
-        with torch.no_grad():
-            images = batches(work.test_images)
-            subject.evaluate(images() if work.cached else torch.randn(1, 3, size, size))
-            before = hits()
-            timing.image = best_time(lambda: subject.evaluate(images()), subject.device, 1) / work.test_images
-            timing.evaluation_hits = hits() > before
-    assert work.cached or not (timing.step_hits or timing.evaluation_hits), "A timed call hit the feature cache."
+        repeats = 1 if on_cpu else work.repeats
+        subject.evaluate(torch.randn(1, 3, size, size))
+        images = batches(repeats, work.test_images)
+        timing.image = best_time(lambda: subject.evaluate(images()), subject.device, repeats) / work.test_images
     return timing

@@ -1,4 +1,4 @@
-"""Training steps and evaluation, method by method, and a whole table projected from such rates."""
+"""Training steps and evaluation, method by method."""
 
 import dataclasses
 import math
@@ -9,14 +9,12 @@ from statistics import geometric_mean
 from typing import Any
 
 import torch
+from tabulate import tabulate
 
 from a3b2.errors import UserError
 from a3b2.runs.workers import Worker
 from benchmarks.measure import Timing, Work, measure
 from benchmarks.subjects import Spec, peer_of
-
-# EuroSAT, base-to-novel
-SEEDS, TABLE_CLASSES, TRAIN_IMAGES, TEST_IMAGES = 3, 5, 80, 8100
 
 Row = dict[str, Any]
 
@@ -38,16 +36,20 @@ class Bench:
         work, peer = Work("caltech101", classes, batch, images, self.repeats), peer_of(ours, self.peers)
         if self.alone:
             (fast,), (exact, own, cast) = _measured(ours, [(work, self.precision)]), [Timing()] * 3
+        elif torch.cuda.is_available():  # there, a peer's own precision is fp16
+            (fast,), (own,) = _measured(ours, [(work, self.precision)]), _measured(peer, [(work, "own")])
+            exact = cast = Timing()
         else:
             fast, exact = _measured(ours, [(work, self.precision), (work, "fp32")])
-            exact = Timing() if torch.cuda.is_available() else exact  # a peer is in fp32 only on a CPU
             own, cast = _measured(peer, [(work, "own"), (work, self.precision)])
         return {
             "method": ours.method.id,
             "peer": "" if self.alone else peer.kind,
             "batch": batch,
-            "step (s)": fast.step,
-            "peer (s)": own.step,
+            "operators": fast.operators,
+            "peer's": own.operators,
+            "step (ms)": 1000 * fast.step,
+            "peer (ms)": 1000 * own.step,
             "step x": own.step / fast.step,
             "autocast x": cast.step / fast.step,
             "fp32 x": own.step / exact.step,
@@ -60,39 +62,12 @@ class Bench:
             "% of rate": 100 * fast.step_flops / fast.step / self.rate,
         }
 
-    def project_table(self, methods: Sequence[Spec]) -> list[Row]:
-        """Hours for all runs, from rates at 5 classes. Ours pays once for each frozen feature; loading is left out."""
-        rows, frozen_crops, frozen_image, shares_tests = [], dict[int, int](), 0.0, False
-        for ours in methods:
-            run = ours.run("eurosat")
-            batch = min(run.cfg.DATALOADER.TRAIN_X.BATCH_SIZE, TRAIN_IMAGES) if run.trains else 0
-            steps, epochs = TRAIN_IMAGES // batch if batch else 0, run.cfg.OPTIM.MAX_EPOCH
-            work = Work("eurosat", TABLE_CLASSES, batch, self.test_images, self.repeats)
-            missed, hit = _measured(ours, [(w, self.precision) for w in (work, dataclasses.replace(work, cached=True))])
-            peer = peer_of(ours, self.peers)
-            (own,) = _measured(peer, [(work, "own")])
-            if hit.evaluation_hits:
-                shares_tests, frozen_image = True, max(frozen_image, missed.image - hit.image)
-            if hit.step_hits:
-                frozen_crops |= {epoch: max(frozen_crops.get(epoch, 0), steps * batch) for epoch in range(epochs)}
-            seconds = [
-                SEEDS * (TEST_IMAGES * timing.image + epochs * steps * timing.step)
-                if batch
-                else TEST_IMAGES * timing.image
-                for timing in (hit, own)
-            ]
-            rows.append(
-                {
-                    "method": ours.method.id,
-                    "peer": peer.kind,
-                    "ours (h)": seconds[0] / 3600,
-                    "peer (h)": seconds[1] / 3600,
-                }
-            )
-        misses = SEEDS * sum(frozen_crops.values()) + TEST_IMAGES * shares_tests
-        rows.append({"method": "frozen features, once", "ours (h)": misses * frozen_image / 3600, "peer (h)": 0.0})
-        total = {column: sum(row[column] for row in rows) for column in ("ours (h)", "peer (h)")}
-        return [*rows, {"method": "all", **total, "x": total["peer (h)"] / total["ours (h)"]}]
+
+def show(title: str, rows: list[Row]) -> None:
+    known = [{key: v for key, v in row.items() if v != "" and (isinstance(v, str) or math.isfinite(v))} for row in rows]
+    columns = [key for key in {**rows[0], **rows[-1]} if any(key in row for row in known)]
+    cells = [[row.get(key) for key in columns] for row in known]
+    print(f"\n{title}\n\n{tabulate(cells, columns, 'pipe', floatfmt='.2f')}", flush=True)
 
 
 def with_geometric_mean(rows: list[Row]) -> list[Row]:

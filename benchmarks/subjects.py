@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from a3b2.runs.configure import Request
 from a3b2.runs.methods import find_methods
 from a3b2.runs.run import Description, describe
 from a3b2.task import Task
+from benchmarks.seeded import class_names
 
 CASES = Path(__file__).parent.parent / "tests" / "reference"  # they name each method's official YAML and flags
 FROZEN_TEXT_TOWER = {"zsclip", "zsclip_ensemble", "clip_adapter"}
@@ -39,6 +41,10 @@ class Spec:
     @property
     def kind(self) -> str:
         return "plain" if self.plain else "authors" if isinstance(self.method, DasslMethod) else "ours"
+
+    @property
+    def checkout(self) -> Path | None:
+        return self.method.checkout if isinstance(self.method, DasslMethod) else None
 
     def run(self, dataset: str) -> Description:
         request = Request(
@@ -70,10 +76,6 @@ def peer_of(ours: Spec, peers: Sequence[Path]) -> Spec:
     return dataclasses.replace(ours, plain=True)
 
 
-def class_names(count: int) -> tuple[str, ...]:
-    return tuple(open_clip.IMAGENET_CLASSNAMES[:: 1000 // count][:count])
-
-
 class Trained:
     """A trainer's own training step and inference."""
 
@@ -81,50 +83,77 @@ class Trained:
         self.device, info = pick_device(run.cfg), find_dataset(run.cfg.DATASET.NAME)
         task = Task(class_names(classes), info.template, info.benchmark)
         with contextlib.redirect_stdout(None):
-            self.trainer = run.method.load()(run.cfg, DataManager(run.cfg, run.backbone, self.device, task))
-        self.trainer.prograd_backward_and_update = self._prograd_update  # type: ignore[attr-defined]
-
-    def step(self, images: Tensor, labels: Tensor) -> None:
+            self.trainer: Any = run.method.load()(run.cfg, DataManager(run.cfg, run.backbone, self.device, task))
+        self.trainer.prograd_backward_and_update = self._prograd_update
+        self.trainer.as_shipped = True
         self.trainer.set_model_mode("train")
-        self.trainer.forward_backward({"img": images, "label": labels})
+
+    @contextlib.contextmanager
+    def without_graph(self) -> Iterator[None]:
+        """A graph would hide its operators from a count."""
+        drop_graph = getattr(self.trainer, "drop_graph", lambda: None)
+        drop_graph()
+        self.trainer.as_shipped = False
+        yield
+        self.trainer.as_shipped = True
+        drop_graph()
+
+    def step(self, images: Tensor, labels: Tensor) -> dict[str, Any]:
+        if not self.trainer.model.training:
+            self.trainer.set_model_mode("train")
+        with contextlib.redirect_stdout(None):
+            figures = self.trainer.forward_backward({"img": images, "label": labels})
         if hasattr(self.trainer.model, "text_x"):  # RPO writes into this, counting on a copy to the GPU
             self.trainer.model.text_x = self.trainer.model.text_x.detach()
+        return figures
 
-    def evaluate(self, images: Tensor) -> None:
+    @torch.no_grad()
+    def evaluate(self, images: Tensor) -> Tensor:
         self.trainer.set_model_mode("eval")  # so that ours encodes the classes again, as each evaluation does
-        self.trainer.model_inference(images.to(self.device))
+        return self.trainer.model_inference(images.to(self.device))
 
     def _prograd_update(self, loss: Tensor, distill: Tensor, strength: float) -> None:
         """ProGrad's authors keep this in their copy of Dassl, which a plug-in run does not use."""
-        from a3b2.trainers.prograd import steer
+        from a3b2.trainers.prograd import project_gradient
 
         (context,) = self.trainer.trainable().values()
-        steer(context, loss, distill, strength)
-        self.trainer.optim.step()  # type: ignore[attr-defined]
+        project_gradient(context, loss, distill, strength)
+        self.trainer.optim.step()
 
 
 class Plain:
-    """open_clip on prompts padded to 77 tokens, with a backward pass through each tower that the method tunes."""
+    """open_clip on prompts padded to 77 tokens, with a backward pass through each tower that the method tunes.
+
+    Like the authors' code, it computes in fp16 on a GPU and in fp32 on a CPU.
+    """
+
+    without_graph = staticmethod(contextlib.nullcontext)
 
     def __init__(self, run: Description, classes: int) -> None:
         self.device = pick_device(run.cfg)
-        self.model = plain_model(run.backbone).requires_grad_(False).to(self.device)
+        self.dtype = torch.float32 if self.device.type == "cpu" else torch.float16
+        self.model = plain_model(run.backbone).requires_grad_(False).to(self.device, self.dtype)
         self.ids = open_clip.tokenize(Task(class_names(classes)).prompts()).to(self.device)
         self.text = self.model.encode_text(self.ids, True) if run.method.id in FROZEN_TEXT_TOWER else None
         tuned = [self.model.visual.proj if run.method.id in FROZEN_IMAGE_TOWER else self.model.visual.class_embedding]
         tuned += [self.model.positional_embedding] * (self.text is None)
-        self.optimizer = torch.optim.SGD([tensor.requires_grad_() for tensor in tuned], 1e-4, momentum=0.9)
+        self.optimizer = torch.optim.SGD([tensor.requires_grad_() for tensor in tuned], 0.0, momentum=0.9)
 
     def step(self, images: Tensor, labels: Tensor) -> None:
         self.optimizer.zero_grad()
-        F.cross_entropy(self.evaluate(images), labels.to(self.device)).backward()
+        F.cross_entropy(self._logits(images), labels.to(self.device)).backward()
         self.optimizer.step()
 
+    @torch.no_grad()
     def evaluate(self, images: Tensor) -> Tensor:
+        return self._logits(images)
+
+    def _logits(self, images: Tensor) -> Tensor:
         text = self.model.encode_text(self.ids, True) if self.text is None else self.text
-        return 100 * self.model.encode_image(images.to(self.device), True) @ text.T
+        return 100 * self.model.encode_image(images.to(self.device, self.dtype), True) @ text.T
 
 
+@functools.lru_cache(maxsize=1)
 def plain_model(backbone: Backbone) -> Any:
     from a3b2.compat.stock_clip import open_clip_model
 

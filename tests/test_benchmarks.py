@@ -6,10 +6,14 @@ from tests.lab import REPO
 
 
 def test_it_prints_ratios_against_the_plain_baseline(lab):
-    options = ("--methods", "coop", "--classes", 10, "--parts", "methods,table", "--test-images", 4, "--repeats", 1)
+    options = ("--methods", "coop", "--classes", 10, "--parts", "methods", "--test-images", 4, "--repeats", 1)
     output = lab.process(sys.executable, "-m", "benchmarks", "--backbone", lab.backbone, *options, cwd=REPO)
     rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in output.splitlines() if line[:1] == "|"]
     measured = dict(zip(rows[0], rows[2], strict=True))
     assert (measured["method"], measured["peer"], measured["batch"]) == ("coop", "plain", "32")
-    assert all(float(measured[column]) > 0 for column in ("step x", "eval x", "GB", "% of rate"))
-    assert [row[0] for row in rows[-3:]] == ["coop", "frozen features, once", "all"]
+    assert all(float(measured[column]) > 0 for column in ("operators", "peer's", "step x", "eval x", "GB", "% of rate"))
+
+
+def test_the_gpu_check_runs_shortened_on_a_cpu(lab):
+    output = lab.process("bash", REPO / "scripts/gpu_check.sh", "--methods", "clip_adapter", CUDA_VISIBLE_DEVICES="")
+    assert "2 of 2 checks passed" in output
