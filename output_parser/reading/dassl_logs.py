@@ -1,7 +1,8 @@
 """What one log of Dassl says: the arguments and config that CoOp's train.py prints, and the result."""
 
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -53,9 +54,9 @@ class Log:
         found = re.search(pattern, self.text)
         return found[1].strip() if found else ""
 
-    def settings_digest(self) -> str:
-        """Of the printed settings that can change a result. Each seed may load files of its own."""
-        return digest(re.sub(r"seed_?\d+", "seed", _NO_EFFECT.sub("", self._header[1])))
+    def settings(self) -> str:
+        """The printed settings that can change a result. Each seed may load files of its own."""
+        return sys.intern(re.sub(r"seed_?\d+", "seed", _NO_EFFECT.sub("", self._header[1])))
 
     def percentages(self, keyword: str, after: re.Pattern[str]) -> list[re.Match[str]]:
         """Each `* keyword: 12.3%` that follows the line `after`."""
@@ -76,6 +77,24 @@ class Log:
             if start > earlier_result and (said := _SPLIT.match(self.text, start)):
                 return said[1]
         return self.setting("TEST.SPLIT")
+
+
+def settings_digests(seeds: Collection[str], trainer: str) -> dict[str, str]:
+    """By the settings of each seed of a cell. Another trainer's options may have been added between two of them."""
+    nodes = {settings: {node[1]: node[0] for node in _trainer_nodes(settings)} for settings in seeds}
+    digests = {}
+    for settings, own in nodes.items():
+        kept = settings
+        for name, text in own.items():
+            if name != trainer.upper() and not all(name in others for others in nodes.values()):
+                kept = kept.replace(text, "")
+        digests[settings] = digest(kept)
+    return digests
+
+
+def _trainer_nodes(settings: str) -> Iterable[re.Match[str]]:
+    block = re.search(r"\nTRAINER:((?:\n  .*)*)", settings)
+    return re.finditer(r"\n  (\w+):(?:\n    .*)+", block[1] if block else "")
 
 
 def logs_newest_first(folder: Path, files: Iterable[str]) -> list[Log]:

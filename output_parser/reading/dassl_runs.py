@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from a3b2 import papers
 from a3b2.errors import UserError
 from a3b2.identity import Column, Identity, Row
-from a3b2.output_parser.names import METHOD_IDS
+from a3b2.output_parser.names import METHOD_IDS, grouped
 from a3b2.output_parser.reading import log_paths
-from a3b2.output_parser.reading.dassl_logs import TEST_START, TRAINING_END, Log, logs_newest_first
+from a3b2.output_parser.reading.dassl_logs import TEST_START, TRAINING_END, Log, logs_newest_first, settings_digests
 from a3b2.output_parser.reading.log_paths import Experiment, Layout, dataset_id, plain, read_layout
 from a3b2.output_parser.reading.run import NO_DIGESTS, Run
 from a3b2.records import Labels
@@ -36,6 +36,7 @@ class Logged:
     experiment: Experiment
     output_dir: str  # as it was given to train.py, which is how an evaluation names it
     model_dir: str
+    settings: str
 
 
 def read_logs(folder: Path, files: Iterable[str], labels: Labels, root: Path) -> list[Logged]:
@@ -60,6 +61,7 @@ def read_logs(folder: Path, files: Iterable[str], labels: Labels, root: Path) ->
 
 def logged_runs(logs: Sequence[Logged]) -> list[Run]:
     _join_evaluations(logs)
+    _digest_settings(logs)
     runs = [
         logged.run.with_identity(row=replace(logged.run.identity.row, recipe=name or "unnamed"))
         for logged, name in zip(logs, _names(logs), strict=True)
@@ -88,7 +90,7 @@ def _read_log(log: Log, layout: Layout, below_root: Sequence[str], labels: Label
     # A training log may hold validation results from before a crash; those are not its score.
     after = TEST_START if only_scored or zero_shot else TRAINING_END
     results = log.percentages("accuracy", after)
-    task = _task(log, layout, dataset_id(dataset), model_dir if only_scored else None, zero_shot)
+    task = _task(log, layout, dataset, model_dir if only_scored else None, zero_shot)
 
     spellings = _spellings(log, dataset)
     if plain(layout.trainer) == plain(trainer) and plain(layout.dataset) in map(plain, spellings):
@@ -125,10 +127,9 @@ def _read_log(log: Log, layout: Layout, below_root: Sequence[str], labels: Label
             accuracy=float(results[-1][1]),
             macro_f1=log.percentage("macro_f1", after),
             footnotes=(FROM_LOG, *[SEVERAL_RESULTS] * (len({result[1] for result in results}) > 1)),
-            digests=replace(NO_DIGESTS, training=log.settings_digest()),
         )
     output_dir = "" if only_scored else _normal(log.setting("OUTPUT_DIR") or log.argument("output_dir"))
-    return Logged(run, experiment, output_dir, model_dir if only_scored else "")
+    return Logged(run, experiment, output_dir, model_dir if only_scored else "", log.settings())
 
 
 def _normal(path: str | None) -> str:
@@ -148,23 +149,24 @@ def _number(*candidates: str | None) -> int:
     return next((int(text) for text in candidates if text and re.fullmatch(r"[0-9]{1,18}", text)), -1)
 
 
-def _task(log: Log, layout: Layout, dataset: str, model_dir: str | None, zero_shot: bool) -> dict[str, Any]:
+def _task(log: Log, layout: Layout, name: str, model_dir: str | None, zero_shot: bool) -> dict[str, Any]:
     """The fields of an identity that say what was trained and scored. `model_dir` is None for a training run."""
     # MMRL files its transfer runs under base2new.
     transfer = log.setting("TASK") == "CD" or (layout.stage in _STAGE_CLASSES and "cross_datasets" in layout.config)
     classes = log.setting("DATASET.SUBSAMPLE_CLASSES") or log.message("SUBSAMPLE (BASE|NEW) CLASSES").lower()
     if classes not in ("all", "base", "new"):
         classes = "all" if transfer else _STAGE_CLASSES.get(layout.stage, "all")
-    source, stated_shots = dataset, log.setting("DATASET.NUM_SHOTS")
+    source = dataset = dataset_id(name)
+    stated_shots = log.setting("DATASET.NUM_SHOTS")
     if model_dir is None:
         shots = _number(stated_shots or layout.shots)
     else:  # CoOp's scripts give the evaluation of a transfer neither its source nor its shots
         model = read_layout(f"/{model_dir}")
         shots = _number(stated_shots, model.shots, layout.shots)
-        transfer |= layout.stage == "evaluation"
-        named = dataset_id(model.dataset)
-        source = named if named in papers.DATASETS else log_paths.benchmark_in(model_dir) or named
-        if not source or classes != "all" and source not in papers.DATASETS:
+        transfer |= layout.stage == "evaluation" or dataset in papers.IMAGENET_VARIANTS
+        named = dataset if model.dataset in _spellings(log, name) else dataset_id(model.dataset)
+        source = named if named in (*papers.DATASETS, dataset) else log_paths.benchmark_in(model_dir) or named
+        if not source or (classes != "all" and source not in papers.DATASETS):
             source = papers.DEFAULT_SOURCE if transfer and classes == "all" else dataset
     seed = _number(log.setting("SEED"), log.argument("seed"), layout.seed)
     return {
@@ -213,6 +215,15 @@ def _join_evaluations(logs: Sequence[Logged]) -> None:
             seed=of.seed if model.seed < 0 else model.seed,
             **_transfer(of.classes, model.column, of.column, of.protocol == "transfer" and not of.is_target),
         )
+
+
+def _digest_settings(logs: Sequence[Logged]) -> None:
+    """Folder names omit most settings, so the printed ones tell the seeds of different experiments apart."""
+    done = (logged for logged in logs if logged.run.done)
+    for seeds in grouped(done, lambda logged: (replace(logged.run.identity, seed=0), logged.experiment.name)).values():
+        digests = settings_digests({logged.settings for logged in seeds}, seeds[0].run.display_name)
+        for logged in seeds:
+            logged.run = replace(logged.run, digests=replace(NO_DIGESTS, training=digests[logged.settings]))
 
 
 def _names(logs: Sequence[Logged]) -> list[str]:

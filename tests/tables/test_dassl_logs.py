@@ -144,9 +144,9 @@ def test_the_source_of_a_transfer_is_found_among_the_few_shot_runs(tmp_path, sou
     ]
 
 
-def test_a_log_in_an_unknown_layout_is_named(tmp_path):
+def test_a_log_that_says_nothing_in_an_unknown_layout_is_named(tmp_path):
     write_log(tmp_path / "scratch", 50.0)
-    assert "scratch holds a log" in invoke("table", tmp_path).output
+    assert "neither it nor its path names a trainer" in invoke("table", tmp_path).output
 
 
 def test_parse_reads_our_records_whatever_the_log_says(tmp_path):
