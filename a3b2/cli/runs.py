@@ -46,6 +46,7 @@ def runs(output: Path, hide: tuple[str, ...], show: tuple[str, ...], remove: tup
             records.set_labels(folder, hidden=bool(hide))
         click.echo(f"{'Hid' if hide else 'Brought back'} {count}.")
         return
+    click.echo(f"They are in {some(sorted({folder.parent for folder in folders}), 20)}.")
     if not yes:
         click.confirm(f"Delete the results and checkpoints of {count}?", abort=True)
     kept = remove_runs(folders, output)

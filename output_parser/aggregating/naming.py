@@ -6,7 +6,7 @@ A tag is always the one that `a3b2.identity` gives, and that the run's folder ha
 import datetime
 import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from msgspec.structs import asdict, replace
 
 from a3b2 import papers
 from a3b2.identity import SHORT, Column, Row
+from a3b2.output_parser.names import grouped
 from a3b2.output_parser.reading.run import Run
 
 Tags = tuple[str, ...]
@@ -108,7 +109,7 @@ class _Kinds:
 
 
 def name_runs(runs: Sequence[Run]) -> list[NamedRun]:
-    columns, rows = _Columns(runs), _Rows(runs)
+    columns, rows = _Columns(runs), _Rows(_earliest(runs, lambda run: (run.identity.protocol, run.identity.row)))
     named = []
     for run in runs:
         of = run.identity
@@ -118,15 +119,22 @@ def name_runs(runs: Sequence[Run]) -> list[NamedRun]:
     return named
 
 
+def _earliest(runs: Sequence[Run], key: Callable[[Run], Hashable]) -> list[Run]:
+    """The few runs that decide a name, out of thousands."""
+    alike = grouped(runs, lambda run: (key(run), run.done, run.labels.hidden))
+    return [min(members, key=lambda run: run.started) for members in alike.values()]
+
+
 class _Columns:
     def __init__(self, runs: Sequence[Run]) -> None:
+        trainings = (run for run in runs if run.digests.checkpoint and not run.is_evaluation)
+        self._trained_on = {run.digests.checkpoint: run.digests.split for run in trainings}
+        runs = _earliest(runs, lambda run: (run.identity.source, run.identity.column, run.digests.split))
         members = [(run.identity.column, run) for run in runs]
         members += [(run.identity.source, run) for run in runs if run.on_target and run.identity.source.tags]
         self._columns = _Kinds((column.dataset, column, run) for column, run in members)
         # ImageNet's splits have no pinned digest, so two that count as official can differ in their class names.
         self._lists = _Kinds((run.identity.column, run.digests.split, run) for run in runs if run.digests.split)
-        trainings = (run for run in runs if run.digests.checkpoint and not run.is_evaluation)
-        self._trained_on = {run.digests.checkpoint: run.digests.split for run in trainings}
         self._describe = cache(self._data_set)
 
     def scored_by(self, run: Run) -> DataSet:

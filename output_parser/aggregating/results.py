@@ -52,12 +52,12 @@ def long_entry(board: Board, row: Row, data: DataSet, metric: str, ci95: bool = 
     return entry | {"ci95": stat.ci95} if ci95 else entry
 
 
-def long_entries(board: Board, ci95: bool = False) -> list[dict[str, Any]]:
+def long_entries(board: Board, ci95: bool = False, metrics: Sequence[str] = ()) -> list[dict[str, Any]]:
     return [
         long_entry(board, row, dataset, metric, ci95)
         for row in board.rows
         for dataset in [*board.datasets, AVERAGE]
-        for metric in board.metrics
+        for metric in metrics or board.metrics
         if (dataset, metric) in row.stats
     ]
 
@@ -112,7 +112,7 @@ def shots_table(series: Sequence[Board], ci95: bool = False) -> Table:
     ]
     title = f"{names.METRICS[metric]} against shots: {first.setting.describe(with_shots=False)}"
     table = _ranked_table(title, [row for board in series for row in board.rows], columns, ci95)
-    table.data = [entry for board in series for entry in long_entries(board, ci95) if entry["metric"] == metric]
+    table.data = [entry for board in series for entry in long_entries(board, ci95, [metric])]
     table.notes = _conventions(series, ci95)
     table.summary = True
     return table

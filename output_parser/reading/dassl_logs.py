@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Collection, Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from a3b2.files import digest
@@ -24,6 +24,7 @@ _SPLIT = re.compile(r"(?:Evaluate on the \*|Do evaluation on )(val|test)\*? set"
 class Log:
     def __init__(self, path: Path, text: str) -> None:
         self.path, self.text = path, text
+        self._starts: dict[re.Pattern[str], re.Match[str] | None] = {}
 
     @cached_property
     def _header(self) -> tuple[str, str]:
@@ -42,9 +43,8 @@ class Log:
 
     def setting(self, dotted_key: str) -> str:
         block, value = self._header[1], ""
-        for depth, key in enumerate(dotted_key.split(".")):
-            indent = "  " * depth
-            found = re.search(rf"\n{indent}{key}:(.*)((?:\n{indent}  .*)*)", block)
+        for pattern in _key_patterns(dotted_key):
+            found = pattern.search(block)
             if not found:
                 return ""
             value, block = found.groups()
@@ -60,7 +60,9 @@ class Log:
 
     def percentages(self, keyword: str, after: re.Pattern[str]) -> list[re.Match[str]]:
         """Each `* keyword: 12.3%` that follows the line `after`."""
-        start = after.search(self.text)
+        if after not in self._starts:
+            self._starts[after] = after.search(self.text)
+        start = self._starts[after]
         line = re.compile(rf"\* {re.escape(keyword)}: (\d{{1,3}}(?:\.\d+)?(?:[eE][+-]?\d{{1,2}})?)%")
         return list(line.finditer(self.text, start.start())) if start else []
 
@@ -77,6 +79,13 @@ class Log:
             if start > earlier_result and (said := _SPLIT.match(self.text, start)):
                 return said[1]
         return self.setting("TEST.SPLIT")
+
+
+@cache
+def _key_patterns(dotted_key: str) -> list[re.Pattern[str]]:
+    """For each level of a key: its value, and the lines that are indented below it."""
+    levels = [("  " * depth, key) for depth, key in enumerate(dotted_key.split("."))]
+    return [re.compile(rf"\n{indent}{key}:(.*)((?:\n{indent}  .*)*)") for indent, key in levels]
 
 
 def settings_digests(seeds: Collection[str], trainer: str) -> dict[str, str]:

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -42,7 +43,7 @@ class Logged:
 def read_logs(folder: Path, files: Iterable[str], labels: Labels, root: Path) -> list[Logged]:
     """Of the logs of one run, the newest that reached a result counts. An evaluation may share the folder."""
     layout = read_layout(folder.absolute().as_posix())
-    below_root = Path(os.path.relpath(folder, root)).parts
+    below_root = folder.parts[len(root.parts) :]
     attempts = defaultdict(list)
     for log in logs_newest_first(folder, files):
         if logged := _read_log(log, layout, below_root, labels):
@@ -92,7 +93,7 @@ def _read_log(log: Log, layout: Layout, below_root: Sequence[str], labels: Label
     results = log.percentages("accuracy", after)
     task = _task(log, layout, dataset, model_dir if only_scored else None, zero_shot)
 
-    spellings = _spellings(log, dataset)
+    spellings = _spellings(dataset, log.argument("dataset_config_file"))
     if plain(layout.trainer) == plain(trainer) and plain(layout.dataset) in map(plain, spellings):
         experiment = log_paths.in_layout(layout)
     else:
@@ -136,10 +137,11 @@ def _normal(path: str | None) -> str:
     return posixpath.normpath(path[-1000:].replace("\\", "/")) if path else ""
 
 
-def _spellings(log: Log, dataset: str) -> set[str]:
+@cache
+def _spellings(dataset: str, config_file: str | None) -> set[str]:
     """How a path may name the data set. `dtd_noisy.yaml` says more than that, so it is not among them."""
     known = dataset_id(dataset)
-    file = PurePosixPath(_normal(log.argument("dataset_config_file"))).stem
+    file = PurePosixPath(_normal(config_file)).stem
     says_more = plain(known) in plain(file) and plain(known) != plain(file)
     return {dataset, known, papers.DATASETS.get(known, known), *[file] * bool(file and not says_more)}
 
@@ -164,11 +166,15 @@ def _task(log: Log, layout: Layout, name: str, model_dir: str | None, zero_shot:
         model = read_layout(f"/{model_dir}")
         shots = _number(stated_shots, model.shots, layout.shots)
         transfer |= layout.stage == "evaluation" or dataset in papers.IMAGENET_VARIANTS
-        named = dataset if model.dataset in _spellings(log, name) else dataset_id(model.dataset)
+        named = (
+            dataset
+            if model.dataset in _spellings(name, log.argument("dataset_config_file"))
+            else dataset_id(model.dataset)
+        )
         source = named if named in (*papers.DATASETS, dataset) else log_paths.benchmark_in(model_dir) or named
         if not source or (classes != "all" and source not in papers.DATASETS):
             source = papers.DEFAULT_SOURCE if transfer and classes == "all" else dataset
-    seed = _number(log.setting("SEED"), log.argument("seed"), layout.seed)
+    seed = _number(log.setting("SEED") or log.argument("seed"), layout.seed)
     return {
         **_transfer(classes, Column(dataset=source), Column(dataset=dataset), transfer),
         "classes": classes,

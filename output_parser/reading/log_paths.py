@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from a3b2 import papers
@@ -44,6 +45,7 @@ class Experiment(NamedTuple):
     tree: str = ""  # such as a copy's folder or a time stamp: it is shown only where two results would collide
 
 
+@cache
 def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
