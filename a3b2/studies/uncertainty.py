@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
@@ -12,6 +13,7 @@ from tqdm import tqdm
 from a3b2.config import require
 from a3b2.engine import TrainerX
 from a3b2.engine.classifier import evaluation_chunks
+from a3b2.output_parser.aggregating.naming import with_tags
 from a3b2.records import read_record
 from a3b2.runs.execute import build_trainer
 from a3b2.runs.run import Run
@@ -19,7 +21,15 @@ from a3b2.runs.run import Run
 
 def measure(runs: Sequence[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each scored image, and one for each expert of each adapter."""
-    images, loads = zip(*(_measure(run) for run in tqdm(runs, "analysis", leave=False, disable=None)), strict=True)
+    columns_per_id = Counter(column.dataset for column in {run.identity.column for run in runs})
+    images, loads = [], []
+    for run in tqdm(runs, "analysis", leave=False, disable=None):
+        of = run.identity
+        tags = of.column.tags if columns_per_id[of.column.dataset] > 1 else []  # two folders can have one name
+        place = {"dataset": with_tags(of.column.dataset, tags), "classes": of.classes, "seed": of.seed}
+        scored, experts = _measure(run)
+        images.append(scored.assign(**place))
+        loads.append(experts.assign(**place))
     return pd.concat(images, ignore_index=True), pd.concat(loads, ignore_index=True)
 
 
@@ -56,8 +66,7 @@ def _measure(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
     ]
     keys = ["tower", "block", "expert"]
     experts = pd.DataFrame(rows, columns=[*keys, "load"]).groupby(keys, as_index=False).sum()
-    place = {name: getattr(run.identity, name) for name in ("dataset", "classes", "seed")}
-    return pd.concat(batches).assign(**place), experts.assign(**place)
+    return pd.concat(batches), experts
 
 
 def _chunks(trainer: TrainerX) -> Iterator[tuple[Tensor, Tensor]]:
