@@ -1,5 +1,7 @@
 """What a GPU needs of a step, shown without one: all tensors on it, no value read back, and few operators."""
 
+import os
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ from a3b2.clip import kernels, towers
 from a3b2.runs.methods import find_methods
 from benchmarks.operators import Operators
 from tests.fake_gpu import FakeCuda, building_on, gpu_path_on_the_cpu
-from tests.lab import CPU, METHODS, TRAINED, logits_of, step
+from tests.lab import CPU, METHODS, SHIPPED, TRAINED, logits_of, step
 from tests.tiny import write_tiny_clip
 
 IMAGES = torch.randn(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -18,6 +20,30 @@ CASES = [
     ("mma", DROPPING),
     ("coop", {"TRAINER.COOP.CLASS_TOKEN_POSITION": "middle"}),
 ]
+
+# Fake tensors are slow, so the shipped methods get three blocks.
+SHALLOW = {
+    "maple": {"TRAINER.MAPLE.PROMPT_DEPTH": 3},
+    "promptsrc": {"TRAINER.PROMPTSRC.PROMPT_DEPTH_TEXT": 3, "TRAINER.PROMPTSRC.PROMPT_DEPTH_VISION": 3},
+    "tcp": {"TRAINER.TCP.BLOCK": 2},
+    "mma": {"TRAINER.MMADAPTER.ADAPTER_START": 2, "TRAINER.MMADAPTER.ADAPTER_END": 3},
+    "mmrl": {"TRAINER.MMRL.REP_LAYERS": [2, 3]},
+    "mmrlpp": {"TRAINER.MMRLpp.REP_LAYERS": [2, 3]},
+}
+
+
+@pytest.fixture(scope="module")
+def three_blocks(tmp_path_factory):
+    return write_tiny_clip(tmp_path_factory.mktemp("weights") / "shallow", depth=3)
+
+
+@pytest.fixture
+def build(lab, three_blocks):
+    def trainer(method, settings):
+        lab.backbone = three_blocks if method in SHIPPED else lab.backbone
+        return lab.trainer(method, settings={**SHALLOW.get(method, {}), **settings})
+
+    return trainer
 
 
 def strays(function):
@@ -34,11 +60,21 @@ def few_teacher_templates(monkeypatch):
     monkeypatch.setattr(f"{find_methods().find('promptsrc').load().__module__}.TEACHER_TEMPLATES", ("a {}.", "the {}."))
 
 
+@pytest.fixture
+def fake_cuda():
+    with FakeCuda():
+        try:
+            IMAGES.to(torch.device("cuda"))
+        except RuntimeError:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("this torch needs a driver even for fake tensors")
+        yield
+
+
 @pytest.mark.filterwarnings("ignore:Accessing the data pointer")
 @pytest.mark.parametrize(("method", "settings"), CASES, ids=str)
-def test_losses_and_inference_stay_on_a_fake_gpu(lab, method, settings):
-    with FakeCuda(), building_on("cuda"), torch.no_grad():
-        trainer = lab.trainer(method, settings={"PRECISION": "bf16", **settings})
+def test_losses_and_inference_stay_on_a_fake_gpu(build, fake_cuda, method, settings):
+    with building_on("cuda"), torch.no_grad():
+        trainer = build(method, {"PRECISION": "bf16", **settings})
         images, labels = IMAGES.to(trainer.device), LABELS.to(trainer.device)
         assert images.is_cuda
         assert not (trainer.trains and strays(lambda: trainer.model.losses(images, labels)))
@@ -47,21 +83,20 @@ def test_losses_and_inference_stay_on_a_fake_gpu(lab, method, settings):
 
 
 @pytest.mark.parametrize(("method", "settings"), [case for case in CASES if case[0] in TRAINED], ids=str)
-def test_the_backward_pass_stays_on_the_meta_device(lab, method, settings):
+def test_the_backward_pass_stays_on_the_meta_device(build, method, settings):
     with building_on("meta"):
-        trainer = lab.trainer(method, settings=settings)
+        trainer = build(method, settings)
         images, labels = IMAGES.to("meta"), LABELS.to("meta")
         assert not strays(lambda: trainer._gradients(images, labels))
     assert all(parameter.grad.is_meta for parameter in trainer.model.parameters())
 
 
-def test_these_checks_find_a_stray_tensor_and_a_read():
-    with FakeCuda():
-        x = IMAGES.to(torch.device("cuda"))
-        assert strays(lambda: x[torch.tensor([0, 1])]) == ["index"]
-        assert strays(lambda: x + torch.ones(32).to(x.device))
-        with pytest.raises(RuntimeError, match="_local_scalar_dense"):
-            strays(lambda: float(x.sum()))
+def test_these_checks_find_a_stray_tensor_and_a_read(fake_cuda):
+    x = IMAGES.to(torch.device("cuda"))
+    assert strays(lambda: x[torch.tensor([0, 1])]) == ["index"]
+    assert strays(lambda: x + torch.ones(32).to(x.device))
+    with pytest.raises(RuntimeError, match="_local_scalar_dense"):
+        strays(lambda: float(x.sum()))
 
 
 @pytest.mark.parametrize("method", ["a3b2", "coop", "mma", "tcp"])  # AdamW, SGD, dropped steps and Adam

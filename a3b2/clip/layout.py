@@ -7,6 +7,7 @@ The packed sequence holds that prefix once, and then the rest of each prompt in 
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from a3b2.clip.kernels import attention
@@ -14,6 +15,7 @@ from a3b2.clip.kernels import attention
 # Attention runs over a few classes at a time, so that its cost grows with the classes, not their square.
 _WINDOW_ROWS = {"cpu": 96}
 _WINDOW_ROWS_ON_GPU = 1024
+_MASK_ALIGNMENT = 16  # CUDA's attention copies a mask, at every call, unless its rows start at multiples of this
 
 
 class _Window(NamedTuple):
@@ -89,7 +91,8 @@ class Layout:
                 queries = window_rows if window.classes.start else keys
             same_prompt = (self.owner[keys] < 0) | (self.owner[keys] == self.owner[queries, None])
             visible = same_prompt & (self.position[keys] <= self.position[queries, None])
-            masks.append(torch.where(visible, 0.0, -torch.inf).to(dtype))
+            mask = torch.where(visible, 0.0, -torch.inf).to(dtype)
+            masks.append(F.pad(mask, (0, -len(keys) % _MASK_ALIGNMENT))[:, : len(keys)])
         return masks
 
 
