@@ -55,7 +55,7 @@ def run(
     )
     chosen = find_methods(_listed(plugins)).select(_listed(methods))
     plan = make_plan(chosen, sweep, Path(output or output_root()))
-    summary = run_plan(plan, [str(device) for device in devices])
+    summary = run_plan(plan, [devices] if isinstance(devices, str) else list(map(str, devices)))
     if summary.failures:
         raise UserError(str(summary))
     return summary.folders

@@ -21,9 +21,15 @@ TASKS = {"base2new": "B2N", "fewshot": "FS", "transfer": "CD"}  # each PROTOCOL,
 
 def get_cfg_default() -> CfgNode:
     cfg = CfgNode()
-    for key, value in flatten(read_yaml(CONFIGS / "defaults.yaml")).items():
+    for key, value in engine_defaults().items():
         add_key(cfg, key, value)
     return cfg
+
+
+@functools.cache
+def engine_defaults() -> Mapping[str, Any]:
+    """By dotted key."""
+    return flatten(read_yaml(CONFIGS / "defaults.yaml"))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

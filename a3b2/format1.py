@@ -45,6 +45,7 @@ class _Run(msgspec.Struct):
     identity: _Identity
     settings: dict[str, Any]
     template: str = ""
+    digests: dict[str, str] = {}
 
 
 class _Origin(msgspec.Struct):
@@ -76,6 +77,8 @@ def _run(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     identity = _identity(old.identity, settings, old.template)
     started = datetime.datetime.fromtimestamp(path.stat().st_mtime, datetime.timezone.utc)  # the best that is known
     settings["template"] = identity.column.template
+    if identity.row.shipped and old.digests and not old.digests.get("checkpoint"):  # zero-shot: the recipe is no input
+        stored = stored | {"digests": old.digests | {"training": identity.row.digest}}
     return stored | {"identity": msgspec.to_builtins(identity), "settings": settings, "started": started}
 
 

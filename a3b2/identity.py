@@ -39,6 +39,10 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
         return self.shipped and any(part and not part.startswith("v") for part in parts)
 
     @property
+    def digest(self) -> str:
+        return digest(msgspec.to_builtins(self))
+
+    @property
     def version_tags(self) -> list[str]:
         return _tags(code=self.code[:SHORT], recipe=self.recipe_digest[:SHORT], weights=self.weights[:SHORT])
 

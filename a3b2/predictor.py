@@ -113,11 +113,13 @@ def load_run(
     at_hand = ":" not in name or any(method.id == name for method in catalog.methods)
     require(at_hand or plugin, f"{path} was trained with {name}. Give its --plugin again.")
     method = catalog.find(name)
-    require(
-        allow_edited or not header.identity or method.code.matches(header.identity.row.code),
-        f"The code of {name} has changed since {path} was trained, so its predictions may be wrong. Restore that code "
-        "or train again. To use the present code all the same, add --allow-edited (in Python, allow_edited=True).",
-    )
+    if (origin := header.origin) and not allow_edited:
+        require(
+            method.code.matches(origin.identity.row.code)
+            and origin.files in (None, method.files_digest(header.config)),
+            f"The code of {name}, or a file that it reads, has changed since {path} was trained. Restore it or train "
+            "again. To use it as it is now, add --allow-edited (in Python, allow_edited=True).",
+        )
 
     cfg = method.defaults()
     for key, value in header.config.items():

@@ -29,12 +29,10 @@ TRAINED = [method.id for method in find_methods().methods if method.load().train
 CPU = torch.device("cpu")
 
 
-def resolve(
-    method, dataset="caltech101", protocol="base2new", trained_on=None, shots=16, settings=None, plugin=None, **more
-):
+def resolve(method, dataset="caltech101", protocol="base2new", trained_on=None, shots=16, settings=None, **more):
     """The run that a sweep would plan. No data is read."""
     request = Request(
-        method=find_methods([plugin] if plugin else []).find(method),
+        method=find_methods().find(method),
         protocol=protocol,
         dataset=find_dataset(dataset),
         source=Column(dataset=trained_on) if trained_on else None,

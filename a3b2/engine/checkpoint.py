@@ -34,6 +34,7 @@ class Origin(msgspec.Struct):
 
     identity: Identity
     training: str  # digest of its settings
+    files: str | None = None  # digest of the files that its options name; None in format 1, which did not know
 
 
 class Header(msgspec.Struct, kw_only=True):

@@ -1,46 +1,67 @@
 """A method's code: its source files and the data files that they read. An edit changes results as a setting does."""
 
 import fnmatch
+import functools
+import os.path
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from a3b2 import format1, trainers
-from a3b2.config import CONFIGS
+from a3b2.config import CONFIGS, engine_defaults
 from a3b2.data.images import is_file
 from a3b2.files import digest, file_digest
 from a3b2.methods.syntax import read_source
 from a3b2.shipped import is_shipped, version_of
 
 TRAINERS = Path(trainers.__file__).resolve().parent
+_TEXT_DATA = (".json", ".txt", ".csv", ".tsv", ".yaml")
 
 
 @dataclass(frozen=True)
 class Code:
     sources: tuple[tuple[Path, str], ...]  # each with its digest; the trainer's own file comes first
     data: tuple[tuple[Path, str], ...]
+    imported: tuple[Path, ...]  # the sources, and the other trainers that a checkout's train.py imports
 
     @property
     def parts(self) -> list[tuple[str, str]]:
         return [(part_name(file), content) for file, content in self.sources + self.data]
 
-    @property
+    @functools.cached_property
     def version(self) -> str:
         return version_of(self.parts)
 
     def matches(self, stored: str) -> bool:
         """Whether a run or checkpoint with this version was made by this code."""
-        edited = [file for file, content in self.sources if not is_shipped(part_name(file), content)]
-        return stored == self.version or bool(edited) and stored == format1.code_digest(edited)
+        if stored == self.version:
+            return True
+        edited = [file for file in self.imported if not is_shipped(part_name(file), content_digest(file))]
+        return stored == format1.code_digest(edited)
 
 
 def read_code(file: Path, also: Sequence[Path] = (), root: Path | None = None) -> Code:
     """`also` are files that shape the method although it does not import them. Its imports start from `root`."""
     root = root or file.parent
-    sources = source_files([file, *also], root)
-    data = _data_files(source_files([file], root), root)
-    return Code(*(tuple((path, content_digest(path)) for path in files) for files in (sources, data)))
+    own, imported = source_files([file], root), source_files([file, *also], root)
+    sources = [path for path in imported if path in (*own, *also) or b"TRAINER_REGISTRY" not in path.read_bytes()]
+    return Code(_with_digests(sources), _with_digests(_data_files(own, root)), tuple(imported))
+
+
+def _with_digests(files: Iterable[Path]) -> tuple[tuple[Path, str], ...]:
+    return tuple((file, content_digest(file)) for file in files)
+
+
+def option_files_digest(*settings: Mapping[str, Any]) -> str:
+    """Of the files that a method's options name, and of the text files in the folders that they name."""
+    named = [value for group in settings for key, value in group.items() if key.upper() not in engine_defaults()]
+    paths = [Path(value) for value in named if isinstance(value, str) and value.strip("./")]
+    files = [path for path in paths if path.suffix and is_file(path)]
+    folders = filter(os.path.isdir, paths)
+    files += [path for folder in folders for path in sorted(folder.iterdir()) if path.suffix in _TEXT_DATA]
+    return digest(list(map(content_digest, files)))[:12] if files else ""
 
 
 def content_digest(file: Path) -> str:
@@ -79,7 +100,8 @@ def _places(name: str, importer: Path, root: Path) -> list[tuple[Path, str]]:
     if top == "a3b2" or (top == "trainers" and root in (TRAINERS, TRAINERS.parent)):  # the second is CoOp's spelling
         package, _, module = (rest if top == "a3b2" else name).partition(".")
         return [(TRAINERS, module)] if package == "trainers" and module else []  # the engine does not count
-    return [(importer.parent, name), (root, name)]
+    above = [(root.parent, name)] if root != TRAINERS and b"sys.path" in importer.read_bytes() else []
+    return [(importer.parent, name), (root, name), *above]
 
 
 def _data_files(sources: Sequence[Path], root: Path) -> list[Path]:
@@ -87,12 +109,15 @@ def _data_files(sources: Sequence[Path], root: Path) -> list[Path]:
     strings = sorted({string for source in sources for string in read_source(source).strings})
     steps = {step for string in strings for step in re.split(r"[/\\]", string)}
     patterns = [step for step in steps if re.search(r"\.\w+$", step)]
-    folders = list(dict.fromkeys([root, *(source.parent for source in sources)]))
-    found = [folder / string for folder in folders for string in strings if string.startswith(("/", "../"))]
-    candidates = [path for path in sorted(CONFIGS.glob("*.txt")) if path.name in steps]
+    if not patterns:
+        return []
+    absolute = [path.parent if path.suffix else path for path in map(Path, strings) if path.is_absolute()]
+    named = [path for folder in (CONFIGS, root.parent) for path in sorted(folder.glob("[!.]*")) if path.name in steps]
+    places = [root, *(source.parent for source in sources), *(path for path in absolute if path.name), *named]
+    folders, candidates = list(dict.fromkeys(filter(os.path.isdir, places))), named
     for folder in folders:  # which grow as they are read
         entries = sorted(folder.glob("[!.]*"))
         folders += [path for e in entries if e.name in steps and e.is_dir() and (path := e.resolve()) not in folders]
         candidates += entries
-    found += [path for path in candidates if any(fnmatch.fnmatchcase(path.name, pattern) for pattern in patterns)]
-    return [path for path in dict.fromkeys(found) if path.suffix not in ("", ".py") and is_file(path)]
+    found = [path for path in candidates if any(fnmatch.fnmatchcase(path.name, pattern) for pattern in patterns)]
+    return [path for path in dict.fromkeys(found) if path.suffix != ".py" and is_file(path)]

@@ -17,7 +17,7 @@ from a3b2.engine import TRAINER_REGISTRY, TrainerX
 from a3b2.engine.hardware import pick_precision
 from a3b2.errors import some
 from a3b2.files import digest
-from a3b2.methods.code import TRAINERS, Code, content_digest, part_name, read_code
+from a3b2.methods.code import TRAINERS, Code, content_digest, option_files_digest, part_name, read_code
 from a3b2.methods.recipes import Recipe, read_recipe
 from a3b2.registry import import_error
 from a3b2.shipped import SHIPPED
@@ -39,11 +39,20 @@ class Method:
     def shipped(self) -> bool:
         return not self.label and part_name(self.file) in SHIPPED.parts
 
+    @property
+    def is_zero_shot(self) -> bool:
+        """Whether no setting of training can matter. A user's method may read its shots without training on them."""
+        return self.shipped and not self.load().trains
+
     def load(self) -> type[TrainerX]:
         # Python keeps the sources that it has imported, but a data file may be read at any time.
         watched = self.code.data + (() if self in _loaded else self.code.sources)
         edited = [file for file, content in watched if not file.is_file() or content_digest(file) != content]
-        require(not edited, f"{some(edited)} was edited after this sweep began. Give the command again.")
+        require(
+            not edited,
+            f"{some(edited)} was edited after this sweep began. Give the command again. "
+            "If the method writes that file itself, let it write into self.output_dir.",
+        )
         if self not in _loaded:
             _loaded[self] = self._import()
         return _loaded[self]
@@ -51,6 +60,10 @@ class Method:
     def _import(self) -> type[TrainerX]:
         require(not _is_stale(self.file, self.code), f"Python has imported other code of {self.id}. Start it again.")
         return TRAINER_REGISTRY.classes[_import_file(self.file, self.code), self.trainer]
+
+    def files_digest(self, *settings: Mapping[str, Any]) -> str:
+        """Of the files that these settings name. No option of a shipped method is a path."""
+        return option_files_digest(*settings) if self.code.version else ""
 
     def recipe(self, protocol: str, config_file: str | Path | None = None) -> Recipe:
         """The given file, or else the method's own for this protocol, or else the general one."""

@@ -84,7 +84,7 @@ def build_trainer(run: Run, precision: str = "") -> TrainerX:
     cfg.freeze()
     print(f"** Config **\n{cfg}")
     trainer = run.method.load()(cfg)
-    trainer.origin = Origin(run.identity, run.digest)
+    trainer.origin = Origin(run.identity, run.digest, run.settings["files"])
     if isinstance(trainer, ClipTrainer):
         trainer.as_shipped = run.row.shipped and not run.row.edited
     trainer.saved_config = run.config | flatten(run.cfg.MODEL.BACKBONE, "MODEL.BACKBONE.")  # local weights by path

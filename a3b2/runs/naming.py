@@ -8,13 +8,11 @@ from typing import Any
 import msgspec
 
 from a3b2.clip import Backbone
-from a3b2.config import flatten, get_cfg_default
+from a3b2.config import engine_defaults, flatten
 from a3b2.data import DatasetInfo
-from a3b2.data.images import is_file
 from a3b2.engine.checkpoint import MODEL_FILE, epoch_of
 from a3b2.files import digest
 from a3b2.identity import SHORT, Column, Identity, Pairs, Row
-from a3b2.methods.code import content_digest
 from a3b2.methods.method import Method
 from a3b2.methods.recipes import Recipe
 from a3b2.runs.configure import Request
@@ -27,19 +25,21 @@ _MAX_FOLDER_NAME = 100
 
 def recipe_parts(method: Method, protocol: str, recipe: Recipe) -> list[tuple[str, str]]:
     """Names and digests of the defaults and of the whole recipe, without what changes no result."""
-    trains = method.load().trains
+    trains = not method.is_zero_shot
     settings = of_row(beyond(flatten(method.defaults()), recipe.settings), trains)
     cases = [(case.datasets, case.shots, case.targets, of_row(case.settings, trains)) for case in recipe.cases]
     content = digest([settings, [case for case in cases if case[-1]], recipe.own])
     return [
-        ("configs/defaults.yaml", digest(of_row(flatten(get_cfg_default())))[:12]),
+        ("configs/defaults.yaml", digest(of_row(engine_defaults()))[:12]),
         (f"recipes/{method.id}/{protocol}", content[:12]),
     ]
 
 
 def row_of(request: Request, recipe: Recipe, config: Mapping[str, Any], backbone: Backbone, changed: list[str]) -> Row:
-    method, trained = request.method, request.trained and request.trained.identity
-    parts = recipe_parts(method, request.protocol, recipe) + _files_named_by_options(recipe, request.overrides)
+    method, origin = request.method, request.trained and request.trained.origin
+    parts = recipe_parts(method, request.protocol, recipe)
+    if files := method.files_digest(recipe.settings, *(case.settings for case in recipe.cases), request.overrides):
+        parts.append(("", files))
     row = Row(
         method=method.id,
         shipped=method.shipped,
@@ -52,10 +52,12 @@ def row_of(request: Request, recipe: Recipe, config: Mapping[str, Any], backbone
         backbone=backbone.name,
         weights=config["MODEL.BACKBONE.WEIGHTS"][:12],
     )
-    if not trained:
+    if not origin:
         return row
     # The row is that of the model's training, with whatever is different in this test.
-    now = dict(row.overrides)
+    trained, now = origin.identity, dict(row.overrides)
+    if origin.files not in (None, files := method.files_digest(config)):
+        now["files"] = files[:SHORT] or "none"
     if not method.code.matches(trained.row.code):
         now["code"] = row.code[:SHORT] or "shipped"
     if any(case.targets for case in recipe.cases) and request.source and row.recipe_digest != trained.row.recipe_digest:
@@ -105,13 +107,6 @@ def _short_pairs(keys: Sequence[str], config: Mapping[str, Any]) -> Pairs:
         text = "-".join(map(str, value)) if isinstance(value, list) else str(value)
         pairs.append((leaf if leaves.count(leaf) == 1 else key, text))
     return tuple(sorted(pairs, key="=".join))
-
-
-def _files_named_by_options(recipe: Recipe, overrides: Mapping[str, Any]) -> list[tuple[str, str]]:
-    engine = flatten(get_cfg_default())
-    groups = (recipe.settings, *(case.settings for case in recipe.cases), overrides)
-    paths = [Path(str(value)) for group in groups for key, value in group.items() if key.upper() not in engine]
-    return [("", content_digest(path)) for path in paths if path.suffix and is_file(path)]
 
 
 def _departures(request: Request, config: Mapping[str, Any]) -> Pairs:

@@ -45,7 +45,8 @@ class Run(Description):
 
     @property
     def digest(self) -> str:
-        return settings_digest(self.settings, self.defaults)
+        """What the seeds of one cell must agree on."""
+        return self.row.digest if self.method.is_zero_shot else settings_digest(self.settings, self.defaults)
 
     def __str__(self) -> str:
         of = self.identity
@@ -88,7 +89,7 @@ def describe(request: Request) -> Description:
         backbone=backbone,
         row=row_of(request, recipe, config, backbone, changed),
         config=config,
-        defaults=flatten(method.defaults()) | {"code": "", "template": "", "epoch": ""},
+        defaults=flatten(method.defaults()) | {"code": "", "files": "", "template": "", "epoch": ""},
         # An inherited name would pass a user's method off as the one that it extends.
         display_name=vars(trainer).get("display_name") or (method.id if method.label else method.trainer),
         footnotes=[*notes, *recipe.footnotes, *inferred] if trainer.trains else [],
@@ -137,6 +138,7 @@ def resolve(request: Request, output: Path, load: Callable[[Description], Loaded
         "method": request.method.id,
         "stage": "evaluation" if request.evaluation else "training",
         "code": request.method.code.version,
+        "files": request.method.files_digest(described.config),
         "data": dataset.split_digest[:12] if column.split else "official",
         "template": column.template,
         "epoch": dict(described.row.departures).get("epoch", ""),
@@ -144,7 +146,7 @@ def resolve(request: Request, output: Path, load: Callable[[Description], Loaded
     return Run(
         **vars(described),
         identity=identity,
-        settings=effective(described.config) | inputs,
+        settings=effective(described.config, not request.method.is_zero_shot) | inputs,
         folder=output.expanduser().absolute() / folder_of(identity, request.method, request.evaluation),
         model=request.checkpoint,
     )

@@ -16,21 +16,22 @@ SCORING_KEYS = ("TEST.SPLIT", "TEST.SAMPLE")
 REQUEST_KEYS = (
     *("PROTOCOL", "TRAINER.NAME", "DATASET.NAME", "DATASET.SOURCE", "DATASET.NUM_SHOTS", "DATASET.SUBSAMPLE_CLASSES"),
 )
-_NOT_IN_A_ROW = {*_NO_EFFECT, *SCORING_KEYS, *REQUEST_KEYS, "MODEL.BACKBONE.NAME", "MODEL.BACKBONE.WEIGHTS"}
+_NOT_IN_A_ROW = {*SCORING_KEYS, *REQUEST_KEYS, "MODEL.BACKBONE.NAME", "MODEL.BACKBONE.WEIGHTS"}
 TRAINING_KEYS = (
     *("OPTIM.", "DATALOADER.TRAIN_X.", "INPUT.TRANSFORMS", "INPUT.RRCROP_SCALE"),
     *("TEST.FINAL_MODEL", "MODEL.INIT_WEIGHTS"),
 )
 
 
-def effective(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in config.items() if key not in _NO_EFFECT}
+def effective(config: Mapping[str, Any], trains: bool = True) -> dict[str, Any]:
+    """One zero-shot row stands beside every way of training, so for it those settings have no effect either."""
+    ignored = () if trains else TRAINING_KEYS
+    return {k: v for k, v in config.items() if k.upper() not in _NO_EFFECT and not k.upper().startswith(ignored)}
 
 
 def of_row(config: Mapping[str, Any], trains: bool = True) -> dict[str, Any]:
-    """The settings that make a table's row. One zero-shot row stands beside every way of training."""
-    ignored = () if trains else TRAINING_KEYS
-    return {k: v for k, v in config.items() if k.upper() not in _NOT_IN_A_ROW and not k.upper().startswith(ignored)}
+    """The settings that make a table's row."""
+    return {key: value for key, value in effective(config, trains).items() if key.upper() not in _NOT_IN_A_ROW}
 
 
 def beyond(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:

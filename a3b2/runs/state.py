@@ -40,6 +40,8 @@ def stored_start(run: Run, folder: Path) -> Start | None:
         was, wanted = stored.settings | {"SEED": stored.identity.seed}, run.settings | {"SEED": run.cfg.SEED}
         if run.method.code.matches(stored.settings.get("code", "")):
             del wanted["code"]
+        if stored.format == 1:  # which did not look at the files that options name
+            del wanted["files"]
         changed = differences(was, wanted, run.defaults)
         if not changed and stored.format > 1 and stored.identity != run.identity:  # format 1 kept no whole recipe
             changed = [f"its name was {_name(stored.identity)}, is {_name(run.identity)}"]

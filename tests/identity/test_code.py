@@ -43,6 +43,7 @@ def test_a_digest_is_the_same_in_every_version_of_python(tmp_path):
     [
         ('"""A docstring."""', "pass", False),
         ("    for a", '    """New."""\n\n    for a', False),
+        ('"""A docstring."""', 'display_name = "Mine"', False),
         ("# a comment", "", False),
         ("1e-3", "0.001", False),
         ("print(f", "print(\n            f", False),
@@ -67,7 +68,13 @@ def test_only_what_python_runs_counts(tmp_path, old, new, counts):
         ("open(HERE / 'texts' / f'{name}.txt')", ["notes.txt", "texts/dtd.txt"]),
         ("open('texts/{}.csv'.format(name))", ["texts/dtd.csv"]),
         ("open(name + '_prompts.json')", ["old_prompts.json"]),
-        ("torch.load('../above.pt')", ["../above.pt"]),
+        ("torch.load(HERE.parent / 'above.pt')", ["../above.pt"]),
+        ("open(join(HERE, '..', 'far', f'{name}.json'))", ["prompts.json", "old_prompts.json", "../far/dtd.json"]),
+        ("open(f'HOME/texts/{name}.csv')", ["texts/dtd.csv"]),
+        ("LOG = HERE / 'notes.txt'\ndef log():\n    open(LOG, mode='a')", []),
+        ("def a(self):\n    self.to = f'{x}.json'\ndef b(self):\n    self.to.write_text('')", []),
+        ("def a():\n    p = 'notes.txt'; p.open('w')\ndef b():\n    p = 'prompts.json'", ["prompts.json"]),
+        ("x = load('prompts.json'); torch.save(x, 'notes.txt')", ["prompts.json"]),
         ("open('notes.txt', 'a'); torch.save(x, 'prompts.json')", []),
         ("'It reads prompts.json'", []),
     ],
@@ -75,18 +82,54 @@ def test_only_what_python_runs_counts(tmp_path, old, new, counts):
 def test_the_data_files_are_those_that_it_names(tmp_path, line, read):
     home = tmp_path / "home"
     (home / "texts").mkdir(parents=True)
-    for name in ("prompts.json", "old_prompts.json", "notes.txt", "texts/dtd.txt", "texts/dtd.csv", "../above.pt"):
+    (tmp_path / "far").mkdir()
+    for name in [
+        "prompts.json",
+        "old_prompts.json",
+        "notes.txt",
+        "texts/dtd.txt",
+        "texts/dtd.csv",
+        "../above.pt",
+        "../far/dtd.json",
+    ]:
         (home / name).touch()
-    version(home, line)
-    assert [file for file, _ in code.read_code(home / "mine.py").data] == [home / name for name in read]
+    version(home, line.replace("HOME", str(home)))
+    assert {file for file, _ in code.read_code(home / "mine.py").data} == {(home / name).resolve() for name in read}
 
 
-def test_a_file_that_an_option_names_counts(lab, tmp_path):
-    plugin, rows = write_plugin(tmp_path, ('"GAIN": 1.0', '"GAIN": 1.0, "FILE": ""')), set()
-    for text in "ab":
-        (tmp_path / "prompts.txt").write_text(text)
-        rows.add(resolve("shift", settings={"TRAINER.SHIFT.FILE": str(tmp_path / "prompts.txt")}, plugin=plugin).row)
-    assert len(rows) == 2
+@pytest.mark.parametrize("named", ["texts", "texts/dtd.txt"])
+def test_a_file_that_an_option_names_counts(lab, tmp_path, named):
+    plugin = write_plugin(tmp_path, ('"GAIN": 1.0', '"GAIN": 1.0, "FILE": ""'))
+    options = {"plugins": plugin, "settings": {"TRAINER.SHIFT.FILE": str(tmp_path / named)}, "name": "Ours"}
+    (tmp_path / "texts").mkdir()
+    (tmp_path / "texts/dtd.txt").write_text("before")
+    trained, _ = lab.run("shift", **options)
+    a3b2.load_run(trained, plugin=plugin)
+    (tmp_path / "texts/dtd.txt").write_text("after")
+    assert lab.run("shift", seeds=2, **options)[0].parent != trained.parent
+    assert set(a3b2.table_frame(lab.output).n) == {1}
+    with pytest.raises(a3b2.UserError, match="a file that it reads"):
+        a3b2.load_run(trained, plugin=plugin)
+    flags = ("--plugin", plugin, "--trainer", "shift", "--eval-only", "--model-dir", trained)
+    lab.train(*flags, "DATASET.SUBSAMPLE_CLASSES", "new")
+    assert a3b2.table_frame(lab.output).variant.str.contains("test.files=").any()
+
+
+def test_a_helper_above_a_plugin_counts_if_the_plugin_reaches_for_it(tmp_path):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "common.py").touch()
+    version(tmp_path / "home", "import sys; sys.path.insert(0, '..'); import common")
+    assert tmp_path / "common.py" in dict(code.read_code(tmp_path / "home/mine.py").sources)
+
+
+def test_an_edit_to_another_trainer_of_a_checkout_does_not_count(tmp_path):
+    checkout = shutil.copytree(REPO / "tests/dassl_repository", tmp_path / "theirs")
+    script, versions = checkout / "train.py", set()
+    script.write_text("import trainers.other\n" + script.read_text())
+    for gain in (1, 2):
+        (checkout / "trainers/other.py").write_text(f"@TRAINER_REGISTRY.register()\nclass Other:\n    GAIN = {gain}")
+        versions.update((method.id, method.code.version) for method in find_methods([checkout]).methods if method.label)
+    assert sorted(name for name, _ in versions) == ["theirs:CoOp", "theirs:Other", "theirs:Other"]
 
 
 def test_the_engine_is_no_part_of_a_plugin_that_lies_beside_it():

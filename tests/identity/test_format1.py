@@ -7,7 +7,7 @@ import pytest
 
 import a3b2
 from a3b2.records import read_record, read_start
-from tests.lab import REPO
+from tests.lab import REPO, resolve
 from tests.plugin import write_plugin
 
 STORED = Path(__file__).with_name("format1")
@@ -71,6 +71,11 @@ def test_the_stored_benchmark_run_counts_as_done(lab):
     shutil.copytree(REPO / "tests/format1", folder)
     options = ("--methods", "coop", "--datasets", "digits", "--seeds", 1, "--shots", 1, "--eval-sample", 20)
     assert "1 done, 1 to do" in lab.cli("run", *options, "--dry-run", "OPTIM.MAX_EPOCH", 2)
+
+
+def test_a_new_zero_shot_seed_would_join_the_stored_ones():
+    folder = REPO / "results/eurosat/base2new/test_new/eurosat/shots_16/ZeroshotCLIP/general/seed1"
+    assert read_record(folder).digests.training == resolve("zsclip").row.digest
 
 
 def test_every_run_opens_and_is_in_the_tables():

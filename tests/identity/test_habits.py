@@ -179,6 +179,13 @@ def test_predict_refuses_edited_code_unless_it_is_meant(lab, tmp_path):
     assert "probability" in lab.cli(*command, "--allow-edited")
 
 
+def test_zero_shot_is_one_row_whatever_the_recipe_says_of_training(lab, tmp_path):
+    for rate, seeds in ((0.1, [1]), (0.2, [1, 2])):
+        (tmp_path / "mine.yaml").write_text(f"OPTIM: {{LR: {rate}}}")
+        lab.run("zsclip", config_file=tmp_path / "mine.yaml", seeds=seeds, **FEW)
+    assert cells(lab.output).n.tolist() == [2]
+
+
 def test_a_plugin_is_shown_by_its_display_name(lab, tmp_path):
     (tmp_path / "mine.py").write_text(BASELINE + '    display_name = "Shifty"\n')
     assert "\nShifty " in lab.sweep("--plugin", tmp_path / "mine.py", "--methods", "shift")
