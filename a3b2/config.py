@@ -74,7 +74,7 @@ def pairs(words: Sequence[str]) -> dict[str, str]:
 def add_key(cfg: CfgNode, key: str, value: Any) -> None:
     *parents, leaf = key.split(".")
     for parent in parents:
-        cfg = cfg.setdefault(parent, CfgNode())
+        cfg = cfg[parent] if parent in cfg else cfg.setdefault(parent, CfgNode())
     cfg[leaf] = tuple(value) if isinstance(value, list) else value
 
 

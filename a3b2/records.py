@@ -3,15 +3,17 @@
 import datetime
 import io
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
-import numpy as np
 
 from a3b2 import format1
 from a3b2.errors import UserError
 from a3b2.files import write_atomically
 from a3b2.identity import Identity
+
+if TYPE_CHECKING:
+    from numpy import ndarray
 
 FORMAT = 2
 
@@ -94,9 +96,9 @@ class Record(Start, kw_only=True):
 class Predictions(NamedTuple):
     """One entry per scored image, in the split's order."""
 
-    label: np.ndarray
-    prediction: np.ndarray
-    confidence: np.ndarray
+    label: "ndarray"
+    prediction: "ndarray"
+    confidence: "ndarray"
 
 
 class _Version(msgspec.Struct):
@@ -150,6 +152,8 @@ def set_labels(folder: Path, **changes: str | bool) -> None:
 
 
 def write_record(folder: Path, record: Record, predictions: Predictions) -> None:
+    import numpy as np  # most tables need none
+
     buffer = io.BytesIO()
     np.savez_compressed(buffer, **predictions._asdict())
     write_atomically(folder / PREDICTIONS_FILE, buffer.getvalue())
@@ -157,6 +161,8 @@ def write_record(folder: Path, record: Record, predictions: Predictions) -> None
 
 
 def read_predictions(folder: Path) -> Predictions:
+    import numpy as np
+
     path = folder / PREDICTIONS_FILE
     data = io.BytesIO(path.read_bytes())
     try:

@@ -35,7 +35,7 @@ def runs(output: Path, hide: tuple[str, ...], show: tuple[str, ...], remove: tup
             render([experiments_table(experiments, f"Experiments in {output}")], "text", found.problems), nl=False
         )
         return
-    chosen = choose(experiments, wanted)
+    chosen = choose(experiments, wanted, versions=not (remove and yes))
     folders = list(dict.fromkeys(folder for experiment in chosen for folder in experiment.folders))
     count = counted(len(folders), "run")
     if remove and any(run.from_log for experiment in chosen for run in experiment.runs):

@@ -1,5 +1,6 @@
 """A method that was written for this engine, and how its file is imported."""
 
+import functools
 import importlib
 import os
 import sys
@@ -77,6 +78,10 @@ class Method:
         for key, value in {"PREC": "", **flatten(self.load().options)}.items():
             add_key(cfg, f"TRAINER.{self.load().node_name()}.{key}", value)
         return cfg
+
+    @functools.cached_property
+    def flat_defaults(self) -> dict[str, Any]:
+        return flatten(self.defaults())
 
     def recipe_config(self, recipe: Recipe, dataset: str, trained_on: str, shots: int, protocol: str) -> CfgNode:
         cfg = self.defaults()

@@ -89,7 +89,7 @@ def configure(request: Request, recipe: Recipe) -> tuple[CfgNode, Backbone, list
 
 def _inherit(cfg: CfgNode, trained: Header, method: Method) -> None:
     """A model is evaluated with the settings that it was trained with, whether or not they are given again."""
-    config = flatten(method.defaults()) | trained.config  # a key that is newer than the model was at its default
+    config = method.flat_defaults | trained.config  # a key that is newer than the model was at its default
     for key, value in effective(config | {"MODEL.INIT_WEIGHTS": ""}).items():
         if key not in SCORING_KEYS:
             add_key(cfg, key, value)

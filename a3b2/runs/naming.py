@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from a3b2.clip import Backbone
-from a3b2.config import engine_defaults, flatten
+from a3b2.config import engine_defaults
 from a3b2.data import DatasetInfo
 from a3b2.engine.checkpoint import MODEL_FILE, epoch_of
 from a3b2.files import digest
@@ -26,7 +26,7 @@ _MAX_FOLDER_NAME = 100
 def recipe_parts(method: Method, protocol: str, recipe: Recipe) -> list[tuple[str, str]]:
     """Names and digests of the defaults and of the whole recipe, without what changes no result."""
     trains = not method.is_zero_shot
-    settings = of_row(beyond(flatten(method.defaults()), recipe.settings), trains)
+    settings = of_row(beyond(method.flat_defaults, recipe.settings), trains)
     cases = [(case.datasets, case.shots, case.targets, of_row(case.settings, trains)) for case in recipe.cases]
     content = digest([settings, [case for case in cases if case[-1]], recipe.own])
     return [

@@ -89,7 +89,7 @@ def describe(request: Request) -> Description:
         backbone=backbone,
         row=row_of(request, recipe, config, backbone, changed),
         config=config,
-        defaults=flatten(method.defaults()) | {"code": "", "files": "", "template": "", "epoch": ""},
+        defaults=method.flat_defaults | {"code": "", "files": "", "template": "", "epoch": ""},
         # An inherited name would pass a user's method off as the one that it extends.
         display_name=vars(trainer).get("display_name") or (method.id if method.label else method.trainer),
         footnotes=[*notes, *recipe.footnotes, *inferred] if trainer.trains else [],

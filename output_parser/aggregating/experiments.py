@@ -40,6 +40,11 @@ class Experiment:
         return f"v{run.version.number}" + " edited" * run.version.edited
 
     @property
+    def numbered_names(self) -> list[str]:
+        """In lower case: with its tags, and without them for all that the version was run with."""
+        return [f"{name} {self.version.split()[0]}".lower() for name in (self.name, self.title)]
+
+    @property
     def folders(self) -> list[Path]:
         return list(dict.fromkeys(run.folder for run in self.runs))
 
@@ -78,15 +83,14 @@ def _order(experiment: Experiment) -> tuple[object, ...]:
     )
 
 
-def choose(experiments: Sequence[Experiment], wanted: Sequence[str]) -> list[Experiment]:
+def choose(experiments: Sequence[Experiment], wanted: Sequence[str], versions: bool = True) -> list[Experiment]:
     """By id, or all that are listed with a name, or with a name and version. Their other evaluations come along."""
     ids = set()
     for text in wanted:
-        found = {
-            e.id
-            for e in experiments
-            if text.lower() in (e.id, e.name.lower(), f"{e.name} {e.version.split()[0]}".lower())
-        }
+        numbered = {e.id for e in experiments if text.lower() in e.numbered_names}
+        if numbered and not versions:
+            raise UserError(f"Removing a version numbers the others anew, so with --yes give ids in place of '{text}'.")
+        found = numbered | {e.id for e in experiments if text.lower() in (e.id, e.name.lower())}
         if not found:
             raise UserError(
                 f"{unknown('experiment', text, {e.name for e in experiments})} `a3b2 runs` lists their ids."

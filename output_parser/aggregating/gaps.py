@@ -23,7 +23,7 @@ def warnings_of(board: Board) -> list[str]:
         found += _collapsed(row, zero_shot)
     if apart := [row.label for row in board.rows if row.apart]:
         found.append(
-            f"Runs of one name differ in their settings or CLIP weights, and are not merged: {some(apart, 6)}."
+            f"Runs of one name differ in their settings, code or CLIP weights, and are not merged: {some(apart, 6)}."
         )
     columns = grouped(board.datasets, lambda data: data.id)
     if split := [data.title for alike in columns.values() if len(alike) > 1 for data in alike]:

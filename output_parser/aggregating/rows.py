@@ -140,7 +140,7 @@ def labels_of(rows: Sequence[Row]) -> dict[RowKey, str]:
                 labels[row.key] = with_tags(row.name + " (edited)" * edited, row.apart)
                 continue
             remarks = ["edited"] * run.version.edited
-            name = next((run.display_name for run in row.runs if run.display_name), title)
+            name = max(row.done or row.runs, key=lambda run: run.started).display_name or title
             if run.version.number not in plain:
                 name += f" v{run.version.number}"
                 remarks.append(str(run.version.first_run))

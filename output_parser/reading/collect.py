@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from a3b2 import records
 from a3b2.errors import UserError, some
 from a3b2.identity import Column, Row
-from a3b2.output_parser.names import counted
+from a3b2.output_parser.names import counted, grouped
 from a3b2.output_parser.reading.dassl_logs import LOG_NAME
 from a3b2.output_parser.reading.dassl_runs import Logged, logged_runs, read_logs
 from a3b2.output_parser.reading.models import Trainings
@@ -112,7 +112,8 @@ def _read(folders: Iterable[tuple[Path, list[str]]], root: Path) -> tuple[list[R
             problems.append(str(error))
     runs += logged_runs(logs)
     trainings = Trainings(runs)
-    return [_checked(_labelled(run, trainings), trainings, problems) for run in runs], problems
+    runs = _with_names_of_other_seeds([_labelled(run, trainings) for run in runs])
+    return [_checked(run, trainings, problems) for run in runs], problems
 
 
 def _read_run(folder: Path, files: Sequence[str], labels: records.Labels, problems: list[str]) -> Run:
@@ -158,14 +159,25 @@ def _shared(part: Row | Column) -> Row | Column:
 
 
 def _labelled(run: Run, trainings: Trainings) -> Run:
-    """An evaluation is hidden with its training run, and takes that run's name if it has one."""
+    """An evaluation is hidden with its training run, and takes that run's name if they are in one row."""
     theirs = [training.labels for training in trainings.behind(run)]
     if not theirs:
         return run
-    names = {labels.name for labels in theirs} - {""}
+    names = {training.labels.name for training in trainings.in_row_of(run)} - {""}
     name = names.pop() if len(names) == 1 else run.labels.name
     labels = records.Labels(name=name, hidden=run.labels.hidden or all(labels.hidden for labels in theirs))
     return run if labels == run.labels else replace(run, labels=labels)
+
+
+def _with_names_of_other_seeds(runs: list[Run]) -> list[Run]:
+    """A seed that was added without `--name` belongs with the others."""
+    named = grouped((run for run in runs if run.labels.name), lambda run: run.with_identity(seed=0).model)
+
+    def with_name(run: Run) -> Run:
+        names = {other.labels.name for other in named.get(run.with_identity(seed=0).model, ())}
+        return replace(run, labels=replace(run.labels, name=names.pop())) if len(names) == 1 else run
+
+    return [run if run.labels.name or not named else with_name(run) for run in runs]
 
 
 def _checked(run: Run, trainings: Trainings, problems: list[str]) -> Run:

@@ -206,8 +206,9 @@ def test_a_name_joins_finished_runs_with_settings_for_each_data_set(lab):
     table = lab.cli("table", lab.output)
     assert "\nOurs" in table and "LR" in table
 
-    lab.sweep(*named, "--datasets", "dtd", "--seeds", 2, "OPTIM.LR", 0.3)
-    assert set(cells(lab.output).n) == {1}  # the seeds of one cell must still agree
+    lab.run("coop", "eurosat", {"OPTIM.LR": 0.2}, seeds=2)  # a further seed needs no name
+    lab.sweep(*named, "--datasets", "dtd", "--seeds", 2, "OPTIM.LR", 0.3)  # but the seeds of one cell must agree
+    assert cells(lab.output).groupby("dataset").n.agg(set).to_dict() == {"dtd": {1}, "eurosat": {2}}
     assert "one method" in lab.sweep("--methods", "coop,zsclip", "--name", "Ours", status=1)
 
 

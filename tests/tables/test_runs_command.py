@@ -79,6 +79,12 @@ def test_removing_asks_first(output):
     assert not (output / "aaaaaa").exists()
 
 
+def test_a_number_that_removing_would_pass_on_needs_the_question(output):
+    before = files(output)
+    assert "give ids" in invoke("runs", output, "--remove", "mine v1", "--yes").output
+    assert files(output) == before
+
+
 def test_removing_takes_the_evaluations_and_spares_all_else(output):
     trained = write_run(output / "aaaaaa", 71, **SCORED_ONLY | {"classes": "base"}, digests={"training": "aaaaaa"})
     earlier = write_run(output, 55, departures=(("epoch", "2"),), digests={"training": "aaaaaa"}, **SCORED_ONLY)
