@@ -9,7 +9,6 @@ from typing import Any
 from unittest import mock
 
 import click
-import numpy as np
 import torch
 from PIL import Image
 from tabulate import tabulate
@@ -22,6 +21,7 @@ from a3b2.config import get_cfg_default
 from a3b2.data import Datum, find_images, load_dataset
 from a3b2.data.batches import Loader
 from a3b2.data.transforms import complete_input
+from benchmarks.seeded import write_photo
 
 Row = dict[str, Any]
 
@@ -33,10 +33,9 @@ CPU = torch.device("cpu")
 
 
 def write_photos(folder: Path, count: int) -> Path:
-    """JPEG files of ImageNet's usual size."""
     folder.mkdir(parents=True)
-    for index, pixels in enumerate(np.random.default_rng(0).integers(0, 255, (count, 47, 62, 3), dtype=np.uint8)):
-        Image.fromarray(pixels).resize((500, 375), Image.Resampling.BICUBIC).save(folder / f"{index}.jpg", quality=90)
+    for index in range(count):
+        write_photo(folder / f"{index}.jpg", index)
     return folder
 
 

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from a3b2.clip import CLIP, layout, towers
+from a3b2.clip.stand_in import StandIn
 from a3b2.engine import clip_trainer, graph, trainer
 
 
@@ -58,8 +59,10 @@ def gpu_path_on_the_cpu():
     """Real tensors, with the kernels that a GPU would be given."""
 
     def image_features(clip, images):
+        if isinstance(images, StandIn):
+            return images.as_subclass(torch.Tensor)
         with torch.no_grad():
-            return images if images.ndim == 2 else clip.image.encode(clip.image.embed(images))
+            return clip.image.encode(clip.image.embed(images))
 
     with (
         mock.patch.object(torch.Tensor, "is_cpu", False, create=True),

@@ -8,7 +8,9 @@ import pytest
 import torch
 
 from a3b2.clip import cache, load_clip
+from a3b2.clip.stand_in import StandIn
 from a3b2.data.batches import Loader
+from a3b2.errors import UserError
 from a3b2.records import read_record
 from tests.images import count_decodes, write_images
 from tests.lab import CPU, assert_equal_outputs, resolve
@@ -37,7 +39,7 @@ def features(tiny_clip):
         loader = Loader(items, cfg, run.backbone, CPU, is_train=True)
         loader.epoch = epoch
         loader.serve_features(clip)
-        found = torch.cat([batch["img"] for batch in loader])
+        found = torch.cat([clip.image_features(batch["img"]) for batch in loader])
         loader.close()
         return found
 
@@ -90,6 +92,26 @@ def test_a_subclass_that_edits_pixels_gets_pixels_and_no_wrong_hit(lab, tmp_path
     hits(lab)
     assert hits(lab, "Dark", tmp_path / "dark.py") == 0
     assert hits(lab.elsewhere(), "Dark", tmp_path / "dark.py") == 2 * 6 + 18
+
+
+@pytest.mark.parametrize(
+    "edit", ["images.flip(-1)", "images + torch.randn(1)", "images[[1, 0]]", "images.data", "torch.cat([images])"]
+)
+def test_a_copied_method_that_edits_pixels_is_told_to_drop_the_declaration(lab, tmp_path, edit):
+    code = EDITING_PLUGIN.replace("assert images.shape[1:] == (3, 32, 32)", "import torch")
+    code = code.replace("images.numpy()[:] -= 1", f"images = {edit}") + "    frozen_images = True\n"
+    (tmp_path / "dark.py").write_text(code)
+    with pytest.raises(UserError, match="frozen_images = True.*Delete that line"):
+        hits(lab, "Dark", tmp_path / "dark.py")
+
+
+def test_features_survive_the_copies_that_a_cuda_graph_makes(lab):
+    trainer = lab.trainer("coop")
+    first, second = (features.as_subclass(StandIn) for features in torch.randn(2, 3, 24))
+    kept = first.to(trainer.device, non_blocking=False).clone()
+    kept.copy_(second)
+    assert (kept.shape, kept.dtype, kept.device) == (second.shape, second.dtype, CPU)
+    assert torch.equal(trainer.clip.image_features(kept), second.as_subclass(torch.Tensor))
 
 
 def test_a_key_covers_the_contents_and_the_crop(features, tmp_path, monkeypatch):

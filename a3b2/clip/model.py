@@ -12,6 +12,7 @@ from torch import Tensor
 
 from a3b2.clip import cache
 from a3b2.clip.backbone import Backbone
+from a3b2.clip.stand_in import StandIn
 from a3b2.clip.towers import ImageTower, TextTower
 from a3b2.clip.weights import read_weights
 from a3b2.files import file_digest
@@ -37,8 +38,8 @@ class CLIP:
     @torch.no_grad()
     def image_features(self, images: Tensor) -> Tensor:
         """Features of the untouched CLIP, not normalised. A loader may have given them in place of the pixels."""
-        if images.ndim == 2:
-            return images
+        if isinstance(images, StandIn):
+            return images.as_subclass(Tensor)
 
         def encode(batch: Tensor) -> Tensor:
             return self.image.encode(self.image.embed(batch))
