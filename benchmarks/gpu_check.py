@@ -17,6 +17,7 @@ from torch import Tensor
 from a3b2.cli import plain_errors
 from a3b2.cli.options import words
 from a3b2.engine import hardware
+from a3b2.engine.graph import has_graphs
 from a3b2.methods.method import Method
 from a3b2.runs.methods import find_methods
 from benchmarks import seeded
@@ -95,7 +96,7 @@ class Check:
         return best_time(lambda: [subject.step(images, labels) for _ in range(steps)], self.device, 2) / steps
 
     def compare(self, method: Method, precision: str, exact: Outcome, plain_seconds: float) -> Row:
-        graphs = (False, True) if self.device.type == "cuda" else (False,)
+        graphs = (False, True) if has_graphs(self.device) else (False,)
         eager, *graphed = [self.outcome(self.spec(method, str(self.device), precision, g), True) for g in graphs]
         errors = {
             name: float(torch.tensor([error(getattr(o, name), getattr(exact, name)) for o in (eager, *graphed)]).max())
@@ -147,7 +148,7 @@ def main(methods: str) -> None:
             show(f"{precision}: errors, and a step of {BATCH} images and {CLASSES} classes", rows[-len(chosen) :])
     failed = sum(row["result"] != "ok" for row in rows)
     click.echo(f"\n{len(rows) - failed} of {len(rows)} checks passed in {time.perf_counter() - started:.0f} s.")
-    raise SystemExit(bool(failed))
+    raise SystemExit(1 if failed else 0)
 
 
 if __name__ == "__main__":
