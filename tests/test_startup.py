@@ -15,7 +15,8 @@ from a3b2.engine.eager import eager
 from tests.images import write_images
 from tests.lab import REPO
 
-SLOW = {"open_clip", "timm", "torchvision", "torch._dynamo", "sympy", "pandas", "scipy", "sklearn", "matplotlib"}
+# Not sympy: torch 2.6 imports it with `torch.utils.checkpoint`, which the towers need.
+SLOW = {"open_clip", "timm", "torchvision", "torch._dynamo", "pandas", "scipy", "sklearn", "matplotlib"}
 
 
 def test_run_train_and_predict_import_no_slow_package(lab, tmp_path):
