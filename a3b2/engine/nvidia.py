@@ -103,7 +103,11 @@ def _ask_driver(field: str) -> list[str]:
     """One answer for each GPU, from the program that comes with NVIDIA's driver."""
     if not (program := shutil.which("nvidia-smi")):
         return []
-    done = subprocess.run([program, f"--query-gpu={field}", "--format=csv,noheader"], capture_output=True, text=True)
+    command = [program, f"--query-gpu={field}", "--format=csv,noheader"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    except subprocess.TimeoutExpired:
+        raise _unusable("NVIDIA GPU", "its driver does not answer", "To use the GPU, restart the machine.") from None
     if "version mismatch" in done.stdout + done.stderr:
         advice = "To use the GPU, restart the machine, which loads the new driver."
         raise _unusable("NVIDIA GPU", "the loaded driver and its libraries differ in version", advice)
