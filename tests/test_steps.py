@@ -1,6 +1,7 @@
 """What a GPU needs of a step, shown without one: all tensors on it, no value read back, and few operators."""
 
 import os
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from a3b2.clip import kernels, towers
 from a3b2.runs.methods import find_methods
 from benchmarks.operators import Operators
 from tests.fake_gpu import FakeCuda, building_on, gpu_path_on_the_cpu
-from tests.lab import CPU, METHODS, SHIPPED, TRAINED, logits_of, step
+from tests.lab import CPU, METHODS, SHIPPED, TRAINED, logits_of, randomise, step
 from tests.tiny import write_tiny_clip
 
 IMAGES = torch.randn(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -117,6 +118,18 @@ def test_a_step_calls_few_operators(lab, tmp_path, method, most):
         with Operators() as operators:
             trainer.forward_backward({"img": IMAGES, "label": LABELS})
     assert len(operators.calls) <= most
+
+
+@pytest.mark.parametrize("method", ["a3b2", "maple", "mmrl"])
+def test_a_gpus_path_gives_the_cpus_losses_and_gradients(build, method):
+    outcomes = []
+    for path in (nullcontext, gpu_path_on_the_cpu):
+        with path():
+            trainer = build(method, {})
+            randomise(trainer)
+            figures = step(trainer, IMAGES, LABELS)
+        outcomes.append((figures, {name: tensor.grad for name, tensor in trainer.trainable().items()}))
+    torch.testing.assert_close(*outcomes, rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("settings", [{}, {"OPTIM.SGD_NESTEROV": True}, {"OPTIM.SGD_DAMPNING": 0.5}], ids=str)

@@ -13,9 +13,12 @@ Layers = dict[nn.Module, Callable[[Tensor], Tensor]]
 
 def apply_each(layers: Sequence[Any], x: Tensor) -> tuple[Tensor, ...]:
     """What each `nn.Linear` gives for its own rows (layers, rows, inputs), or for the same rows (rows, inputs)."""
+    x = x.expand(len(layers), -1, -1)
+    if x.is_cpu:  # there, copying the weights costs more than the calls that it saves
+        return tuple(layer(rows) for layer, rows in zip(layers, x, strict=True))
     weights, biases = torch.stack([layer.weight for layer in layers]), torch.stack([layer.bias for layer in layers])
     # With the weights on the left, their gradients come in their own layout and need no copy.
-    return torch.baddbmm(biases[..., None], weights, x.mT.expand(len(layers), -1, -1)).mT.unbind()
+    return torch.baddbmm(biases[..., None], weights, x.mT).mT.unbind()
 
 
 def cast_together(layers: Sequence[Any], dtype: torch.dtype) -> Layers:
