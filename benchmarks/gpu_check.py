@@ -3,7 +3,9 @@
 Without a GPU the same checks run on the CPU, on a small CLIP and without graphs.
 """
 
+import contextlib
 import dataclasses
+import io
 import os
 import tempfile
 import time
@@ -14,11 +16,13 @@ import click
 import torch
 from torch import Tensor
 
+import a3b2
 from a3b2.cli import plain_errors
 from a3b2.cli.options import words
 from a3b2.engine import hardware
 from a3b2.engine.graph import has_graphs
 from a3b2.methods.method import Method
+from a3b2.records import read_predictions
 from a3b2.runs.methods import find_methods
 from benchmarks import seeded
 from benchmarks.measure import best_time
@@ -26,6 +30,7 @@ from benchmarks.methods import Row, show
 from benchmarks.subjects import Plain, Spec, Trained
 
 CLASSES, BATCH, STEPS = 10, 4, 3
+WHOLE_RUNS = (("coop", "cold"), ("coop", "warm"), ("a3b2", "warm"))  # warm ones use a graph, where there is one
 MOST_DROPPED = 40  # a loss scale that still overflows after this many halvings will never fit
 # The largest relative error that counts as rounding. bf16 keeps 8 bits and fp16 keeps 11.
 LIMITS = {
@@ -116,14 +121,38 @@ class Check:
         }
 
 
+def whole_runs(backbone: Path, device: torch.device, scratch: Path) -> list[Row]:
+    """What the steps above leave out: loader threads, copies to the device, the caches and checkpoints."""
+    seeded.write_dataset(scratch / "data", classes=4, train=4, test=8)
+    os.environ["A3B2_CACHE_GB"] = "1"
+
+    def confidences(method: str, folder: str, **settings: object) -> Tensor:
+        settings |= {"OPTIM.MAX_EPOCH": 2, "OPTIM.LR": 1e-4}
+        where = {"root": scratch / "data", "output": scratch / folder, "backbone": backbone}
+        with contextlib.redirect_stderr(io.StringIO()):
+            runs = a3b2.run(method, "caltech101", seeds=1, shots=4, settings=settings, **where)
+        return torch.cat([torch.from_numpy(read_predictions(run).confidence) for run in runs])
+
+    rows = []
+    for method, caches in WHOLE_RUNS:
+        exact = confidences(method, "exact", DEVICE="cpu", PRECISION="fp32")
+        settings = {"DEVICE": str(device), "DATALOADER.NUM_WORKERS": 2, "TRAIN.CUDA_GRAPH": caches == "warm"}
+        found = error(confidences(method, caches, **settings), exact)
+        result = "ok" if found <= LIMITS["bf16"]["logits"] else "WRONG confidences"
+        rows.append({"method": method, "caches": caches, "result": result, "confidences (%)": 100 * found})
+    return rows
+
+
 @click.command()
 @click.option("--methods", default="all", show_default=True)
 def main(methods: str) -> None:
     """Check every method against fp32 on the CPU, in bf16 and fp16, with and without CUDA graphs."""
-    started, device = time.perf_counter(), torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    started = time.perf_counter()
     os.environ["A3B2_CACHE_GB"] = "0"
     with plain_errors(), tempfile.TemporaryDirectory() as scratch:
         os.environ["A3B2_CACHE"] = scratch
+        found = hardware.find_device("auto")  # which stops at a GPU that torch cannot use
+        device = found if found.type == "cuda" else torch.device("cpu")
         catalog, small = find_methods(), device.type == "cpu"
         chosen = catalog.methods if methods == "all" else catalog.select(words(methods))
         size = 32 if small else 224
@@ -146,6 +175,8 @@ def main(methods: str) -> None:
                 continue
             rows += [check.compare(method, precision, exact[method.id], plain[method.id]) for method in chosen]
             show(f"{precision}: errors, and a step of {BATCH} images and {CLASSES} classes", rows[-len(chosen) :])
+        rows += whole_runs(backbone, device, Path(scratch))
+        show("Whole runs, with image loading, against fp32 on the CPU", rows[-len(WHOLE_RUNS) :])
     failed = sum(row["result"] != "ok" for row in rows)
     click.echo(f"\n{len(rows) - failed} of {len(rows)} checks passed in {time.perf_counter() - started:.0f} s.")
     raise SystemExit(1 if failed else 0)

@@ -16,4 +16,4 @@ def test_it_prints_ratios_against_the_plain_baseline(lab):
 
 def test_the_gpu_check_runs_shortened_on_a_cpu(lab):
     output = lab.process("bash", REPO / "scripts/gpu_check.sh", "--methods", "clip_adapter", CUDA_VISIBLE_DEVICES="")
-    assert "2 of 2 checks passed" in output
+    assert "5 of 5 checks passed" in output

@@ -6,7 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from a3b2.config import get_cfg_default, merge
 from a3b2.engine import Classifier, hardware
 from a3b2.engine.evaluator import Evaluator
-from a3b2.engine.optim import learning_rate
+from a3b2.engine.optim import build_optimizer, learning_rate
 from a3b2.errors import UserError
 from a3b2.records import read_record
 from tests.lab import resolve
@@ -84,3 +84,18 @@ def test_dassls_other_schedules(settings, rates):
     options = get_cfg_default().OPTIM
     merge(options, settings)
     assert [learning_rate(options, 1, epoch) for epoch in range(5)] == pytest.approx(rates)
+
+
+@pytest.mark.parametrize(("name", "plain"), [("sgd", torch.optim.SGD), ("adam", torch.optim.Adam)])
+@pytest.mark.parametrize("layout", [lambda matrix: matrix[:, :4], lambda matrix: matrix.T, lambda matrix: matrix])
+def test_a_fused_optimiser_updates_any_layout_as_a_plain_one_does(name, plain, layout):
+    options = get_cfg_default().OPTIM
+    options.update(NAME=name, LR=0.1, MOMENTUM=0.0, WEIGHT_DECAY=0.0)
+    ours, theirs = (torch.nn.Parameter(layout(torch.arange(64.0).view(8, 8))) for _ in range(2))
+    optimizers = build_optimizer([{"params": iter([ours])}], options, fuse_sgd=True), plain([theirs], lr=0.1)
+    for seed in range(3):
+        transposed = torch.randn(ours.shape[::-1], generator=torch.Generator().manual_seed(seed)).T
+        ours.grad, theirs.grad = transposed.clone(), transposed.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs)

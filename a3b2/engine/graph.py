@@ -1,6 +1,6 @@
 """A training step's forward and backward pass as one CUDA graph.
 
-Launching a step's thousand small kernels from Python takes several times as long as running them. A graph launches
+Launching a step's thousand small kernels from Python can take longer than running them. A graph launches
 them in one call. The optimiser, the learning rate and the loss scale's update stay outside it, in plain Python.
 """
 

@@ -36,7 +36,28 @@ def build_optimizer(
     """A fused optimiser is one operator, and skips a step that overflowed without reading a value from the device."""
     if param_groups is None:
         param_groups = [p for p in model.parameters() if p.requires_grad] if isinstance(model, nn.Module) else model
-    common = {"params": list(param_groups), "lr": options.LR, "weight_decay": options.WEIGHT_DECAY}
+    groups = [{**g, "params": _listed(g["params"])} if isinstance(g, dict) else g for g in param_groups]
+    # A fused kernel ignores strides, so it would update a slice or a transposed matrix in the wrong places.
+    for parameter in (p for group in groups for p in (group["params"] if isinstance(group, dict) else [group])):
+        parameter.data = parameter.data.contiguous()
+    optimizer = _optimizer(groups, options, fuse_sgd)
+    optimizer.register_step_pre_hook(_make_gradients_contiguous)
+    return optimizer
+
+
+def _listed(parameters: torch.Tensor | Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    return [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
+
+
+def _make_gradients_contiguous(optimizer: torch.optim.Optimizer, *arguments: object) -> None:
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if parameter.grad is not None and not parameter.grad.is_contiguous():
+                parameter.grad = parameter.grad.contiguous()
+
+
+def _optimizer(parameters: list[Any], options: CfgNode, fuse_sgd: bool) -> torch.optim.Optimizer:
+    common = {"params": parameters, "lr": options.LR, "weight_decay": options.WEIGHT_DECAY}
     if options.NAME == "sgd":
         sgd = {"momentum": options.MOMENTUM, "dampening": options.SGD_DAMPNING, "nesterov": options.SGD_NESTEROV}
         return (
