@@ -30,6 +30,11 @@ def open_clip_module(name: str) -> ModuleType:
     return importlib.import_module(f"{_ALIAS}.{name}")
 
 
+@functools.cache
+def _config_files() -> dict[str, Path]:
+    return {path.stem: path for path in (_folder() / "model_configs").glob("*.json")}
+
+
 def shipped_config(architecture: str) -> dict[str, Any] | None:
-    paths = {path.stem: path for path in (_folder() / "model_configs").glob("*.json")}
+    paths = _config_files()
     return json.loads(paths[architecture].read_bytes()) if architecture in paths else None

@@ -45,7 +45,8 @@ class Code:
 def read_code(file: Path, also: Sequence[Path] = (), root: Path | None = None) -> Code:
     """`also` are files that shape the method although it does not import them. Its imports start from `root`."""
     root = root or file.parent
-    own, imported = source_files([file], root), source_files([file, *also], root)
+    own = source_files([file], root)
+    imported = source_files([file, *also], root) if also else own
     sources = [path for path in imported if path in (*own, *also) or b"TRAINER_REGISTRY" not in path.read_bytes()]
     return Code(_with_digests(sources), _with_digests(_data_files(own, root)), tuple(imported))
 

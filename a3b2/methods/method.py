@@ -123,8 +123,10 @@ def methods_in(file: Path, plugin: bool) -> list[Method]:
 
 def _is_stale(file: Path, code: Code) -> bool:
     """Whether this process has imported one of the method's modules with other contents, as a notebook may have."""
-    modules = [path for path, _ in code.sources if path != file or file.parent == TRAINERS]
-    now = {part_name(path) or os.path.relpath(path, file.parent): read_code(path) for path in modules}
+    modules = {path: read_code(path) for path, _ in code.sources[1:]} | (
+        {file: code} if file.parent == TRAINERS else {}
+    )
+    now = {part_name(path) or os.path.relpath(path, file.parent): its_code for path, its_code in modules.items()}
     return {name: _imported.setdefault(name, code) for name, code in now.items()} != now
 
 
