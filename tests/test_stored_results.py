@@ -15,7 +15,8 @@ from tests.lab import REPO, resolve
 
 RESULTS, PAGE = REPO / "results", REPO / "docs/results.md"
 SAMPLED = RESULTS / "eurosat-2000"
-BOUNDS = {"eurosat": 4, "caltech101": 1}  # on the gap in base accuracy, in points
+BOUNDS = {"eurosat": 4, "caltech101": 1, "oxford_flowers": 1}  # on the gap in base accuracy, in points
+COMPLETE = ("eurosat", "caltech101")  # enough for the README
 METRICS = ("base", "novel", "hm")
 HEADLINE = ("zsclip", "coop", "maple", "mma", "mmrl", "a3b2")
 
@@ -73,7 +74,7 @@ def dataset_table(dataset):
 
 def headline_table():
     return lines(
-        [f"`{method}`", *(show(method, dataset, "hm") for dataset in BOUNDS for show in (seeds, measured, quoted))]
+        [f"`{method}`", *(show(method, dataset, "hm") for dataset in COMPLETE for show in (seeds, measured, quoted))]
         for method in HEADLINE
     )
 
