@@ -125,7 +125,7 @@ def compare(datasets: str, classes: int, others: bool, root: Path, backbone: str
         kept = sorted(random.Random(0).sample(list(names), min(classes, len(names))))
         items = [dataclasses.replace(item, label=kept.index(item.label)) for item in shots if item.label in kept]
         settings = {"MODEL.BACKBONE.NAME": backbone, "PRECISION": "fp32", "DEVICE": "cpu"}
-        with mock.patch("a3b2.photos.candidates.ON_FEATURES", ON_FEATURES + OTHERS * others):
+        with mock.patch("a3b2.photos.candidates.ON_FEATURES", ON_FEATURES + OTHERS if others else ON_FEATURES):
             candidates = list_candidates(find_dataset(root), [names[label] for label in kept], settings, tune=False)
         run, place = candidates[0].run, torch.arange(len(items))
         photos = Photos(items, encode(items, run.cfg, load_clip(run.backbone, torch.device("cpu"), torch.float32))[0])

@@ -159,8 +159,8 @@ class Plain:
             next(tensor for name, tensor in tower.named_parameters() if re.search("pos(itional)?_embed", name))
             for tower in (self.model.visual, getattr(self.model, "text", self.model))
         )
-        tuned = [self.model.logit_scale, *[image_positions] * (run.method.id not in FROZEN_IMAGE_TOWER)]
-        tuned += [text_positions] * (self.text is None)
+        tuned = [self.model.logit_scale, *([image_positions] if run.method.id not in FROZEN_IMAGE_TOWER else [])]
+        tuned += [text_positions] if self.text is None else []
         self.optimizer = torch.optim.SGD([tensor.requires_grad_() for tensor in tuned], 0.0, momentum=0.9)
 
     def step(self, images: Tensor, labels: Tensor) -> None:

@@ -102,7 +102,7 @@ class Race:
             Path(__file__).with_name("authors_train.py"),
             self._dassl,
             weights,
-            *["--eval-only"] * (half == "new"),
+            *(["--eval-only"] if half == "new" else []),
         ]
         return _timed(command, options, peer.checkout)
 

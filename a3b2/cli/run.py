@@ -45,7 +45,7 @@ def list_everything(plugins: tuple[str, ...]) -> None:
 
     catalog = find_methods(plugins)
     fitting = {name: methods_for(find_backbone(name), catalog.methods) for name in RECOMMENDED}
-    methods = [(m.id, m.trainer, *("yes" * (m.id in ids) for ids in fitting.values())) for m in catalog.methods]
+    methods = [(m.id, m.trainer, *("yes" if m.id in ids else "" for ids in fitting.values())) for m in catalog.methods]
     click.echo(tabulate(methods, ("method", "trainer", *fitting)))
     click.echo("\n" + tabulate(RECOMMENDED.items(), ("backbone", "what it is")))
     datasets = [(info.id, info.name, info.template) for info in all_datasets()]

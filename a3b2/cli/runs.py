@@ -50,4 +50,4 @@ def runs(output: Path, hide: tuple[str, ...], show: tuple[str, ...], remove: tup
     if not yes:
         click.confirm(f"Delete the results and checkpoints of {count}?", abort=True)
     kept = remove_runs(folders, output)
-    click.echo(f"Removed {count}." + f" Other files remain in {some(kept)}." * bool(kept))
+    click.echo(f"Removed {count}." + (f" Other files remain in {some(kept)}." if kept else ""))

@@ -51,7 +51,7 @@ class Tower(Generic[T]):
         self.width, self.depth = shape.width, shape.depth
         self._one = tensors[f"{self.final_norm}.bias"].new_ones(1)
         self._prefixes = [f"transformer.resblocks.{index}." for index in range(self.depth)]
-        self._prefixes += [_POOL] * (f"{_POOL}latent" in tensors)
+        self._prefixes += [_POOL] if f"{_POOL}latent" in tensors else []
         self._blocks = [Block(_under(prefix, tensors), shape, dtype) for prefix in self._prefixes]
 
     @property

@@ -127,9 +127,11 @@ class Script:
 
     def _setup_cfg(self, arguments: _Arguments, pairs: Mapping[str, Any], protocol: str) -> CfgNode:
         self._module.args = arguments  # some scripts read it as a global
+        extended = get_cfg_default()
         try:
             with contextlib.suppress(TypeError):  # an `extend_cfg` with other parameters has no TASK
-                getattr(self._module, "extend_cfg", len)(extended := get_cfg_default())
+                if hasattr(self._module, "extend_cfg"):
+                    self._module.extend_cfg(extended)
             if extended.get("TASK") in TASKS.values():  # how MMRL's scripts name the protocol
                 pairs = {"TASK": TASKS[protocol], **pairs}
             arguments.opts = [word for key, value in pairs.items() for word in (key, _as_typed(value))]

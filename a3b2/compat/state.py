@@ -32,11 +32,11 @@ class TrainedState(DasslTrainerX):
         self._first_values = {name: _sample(tensor).clone() for name, tensor in (frozen | loose).items()}
 
     def _prefixed_models(self) -> list[tuple[str, nn.Module]]:
-        return [(f"{name}." * (len(self._models) > 1), model) for name, model in self._models.items()]
+        return [(f"{name}." if len(self._models) > 1 else "", model) for name, model in self._models.items()]
 
     def _attributes(self) -> dict[str, Tensor]:
         return {
-            f"{prefix}{path}{'.' * bool(path)}{name}": value
+            f"{prefix}{path}{'.' if path else ''}{name}": value
             for prefix, model in self._prefixed_models()
             for path, module in model.named_modules()
             for name, value in vars(module).items()

@@ -55,7 +55,7 @@ def save_checkpoint(
 ) -> None:
     buffer = io.BytesIO()
     torch.save(state, buffer)
-    for name in [model_name or f"model.pth.tar-{state['epoch']}", *["model-best.pth.tar"] * is_best]:
+    for name in [model_name or f"model.pth.tar-{state['epoch']}", *(["model-best.pth.tar"] if is_best else [])]:
         write_atomically(Path(save_dir, name), buffer.getvalue())
 
 

@@ -87,7 +87,7 @@ def find_images(paths: Iterable[str | Path], skipped: list[Path] | None = None) 
             continue
         names = without_outputs(list(walk(path)))
         if not any(map(is_image, names)):
-            others = f", only {some(names)}" * bool(names)
+            others = f", only {some(names)}" if names else ""
             raise UserError(f"{path} holds no images ({', '.join(SUFFIXES)}){others}.")
         found += [path / name for name in names if is_image(name)]
         if skipped is not None:

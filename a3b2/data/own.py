@@ -52,7 +52,7 @@ def read_own_images(path: Path, layout: Layout = EVIDENT, hold_out: bool = True)
     _refuse_garbled(split.classnames, path)
     notes += _copies(split, hashes)
     # Version 0.1 scaled 16-bit images in another way, so runs on them must not be mixed with its runs.
-    scaling = ["by the bits in use"] * deep
+    scaling = ["by the bits in use"] if deep else []
     split_digest = digest([split.digest, [hashes[row.key] for row in chain(*split.parts)], *scaling])
     return Contents(split, files.__getitem__, split_digest, own=True, notes=tuple(notes))
 

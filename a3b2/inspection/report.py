@@ -91,7 +91,7 @@ class _Report:
         data = papers.DATASETS.get(of.column.dataset, of.column.dataset)
         half = {"all": "", "base": ", base classes", "new": ", novel classes"}[of.classes]
         self._page = Page(f"{self._method} on {data}{half}")
-        source = [f"trained on {papers.DATASETS.get(of.source.dataset, of.source.dataset)}"] * of.is_target
+        source = [f"trained on {papers.DATASETS.get(of.source.dataset, of.source.dataset)}"] if of.is_target else []
         self._page.paragraph(", ".join([of.row.backbone, shots_title(of.shots), f"seed {of.seed}", *source, *of.tags]))
         scores, split = record.scores, "validation" if of.split == "val" else "test"
         self._page.paragraph(
@@ -203,7 +203,7 @@ class _Report:
         self, probe: Probe, frozen: np.ndarray, adapted: np.ndarray | None, what: str
     ) -> dict[str, np.ndarray]:
         if adapted is not None:
-            return {_CLIP: frozen, self._method + " (this run)" * (self._method == _CLIP): adapted}
+            return {_CLIP: frozen, self._method + (" (this run)" if self._method == _CLIP else ""): adapted}
         if probe.model and self._scored.record.digests.checkpoint:
             self._page.paragraph(f"The {what} of {self._method} are zero-shot CLIP's, so they are shown once.")
         return {_CLIP: frozen}

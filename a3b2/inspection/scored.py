@@ -111,7 +111,8 @@ def _scored_items(record: Record, places: dict[str, str], method: Method | None)
         data = load_dataset(config_of(record, places))
     except UserError as error:
         is_foreign = ":" in record.identity.row.method and not record.identity.column.benchmark and not method
-        raise UserError(str(error) + " If a plug-in brings this data set, give that --plugin." * is_foreign) from None
+        advice = " If a plug-in brings this data set, give that --plugin." if is_foreign else ""
+        raise UserError(f"{error}{advice}") from None
     same_images = digest([item.key for item in data.scored]) == record.digests.scored
     require(
         same_images and data.split_digest == record.digests.split,

@@ -95,7 +95,9 @@ class Method:
     def recipe(self, protocol: str, config_file: str | Path | None = None) -> Recipe:
         """The given file, or else the method's own for this protocol, or else the general one."""
         folder = CONFIGS / "trainers" / self.trainer
-        own = [self.file.with_suffix(".yaml"), *[folder / f"{protocol}.yaml"] * (not self.label)]
+        own = [self.file.with_suffix(".yaml")]
+        if not self.label:
+            own.append(folder / f"{protocol}.yaml")
         return read_recipe(config_file, folder, next(filter(_is_recipe, own), CONFIGS / "trainers/general.yaml"))
 
     def defaults(self) -> CfgNode:

@@ -90,7 +90,7 @@ def list_candidates(
 ) -> list[Candidate]:
     """Checks every method's settings, before any work."""
     catalog, candidates = find_methods(), []
-    for method_id, options in ON_FEATURES + TUNED * tune:
+    for method_id, options in ON_FEATURES + TUNED if tune else ON_FEATURES:
         method = catalog.find(method_id)
         overrides = {**settings, **{f"TRAINER.{method.node}.{key}": value for key, value in options.items()}}
         run = describe(Request(method=method, protocol="fewshot", dataset=dataset, shots=-1, overrides=overrides))

@@ -95,7 +95,7 @@ def write_page(path: Path, fit: Fit, items: Sequence[Datum], answers: HeldOut) -
     for title, indices in galleries.items():
         page.heading(title)
         page.paragraph(
-            f"{len(indices):,} of {len(items):,} photos." + f" The first {_SHOWN}:" * (len(indices) > _SHOWN)
+            f"{len(indices):,} of {len(items):,} photos." + (f" The first {_SHOWN}:" if len(indices) > _SHOWN else "")
         )
         captions = {
             i: [

@@ -107,7 +107,7 @@ def _require_own_classes(request: Request) -> None:
     require(
         request.protocol == "fewshot" or (request.protocol == "transfer" and has_rows and same_classes),
         f"With these settings {request.method.id} trains tensors for each class, which cannot serve other classes. "
-        f"Use the fewshot {'or the domaingen ' * bool(has_rows)}protocol.",
+        f"Use the fewshot {'or the domaingen ' if has_rows else ''}protocol.",
     )
 
 

@@ -82,13 +82,14 @@ def column_of(info: DatasetInfo, split_digest: str = "", official: bool = True) 
 def folder_of(identity: Identity, method: Method, evaluation: bool, without: tuple[str, ...] = ()) -> Path:
     """Below the output folder, as CoOp's scripts have it, with tags for what is not as shipped."""
     row, dataset, trainer = identity.row, identity.column.dataset, method.trainer
-    name = folder_name(
-        row.recipe,
-        *["transfer"] * (identity.protocol == "transfer" != row.recipe),  # one YAML may serve few-shot runs too
-        *[f"plugin={method.label}"] * bool(method.label),
-        *[row.backbone.replace("/", "-")] * (row.backbone != USUAL_BACKBONE),
-        *(tag for tag in identity.tags if not tag.startswith(without)),
-    )
+    parts = [row.recipe]
+    if identity.protocol == "transfer" and row.recipe != "transfer":  # one YAML may serve few-shot runs too
+        parts.append("transfer")
+    if method.label:
+        parts.append(f"plugin={method.label}")
+    if row.backbone != USUAL_BACKBONE:
+        parts.append(row.backbone.replace("/", "-"))
+    name = folder_name(*parts, *(tag for tag in identity.tags if not tag.startswith(without)))
     if identity.protocol == "base2new":
         stage = f"{'test' if evaluation else 'train'}_{identity.classes}"
         return Path("base2new", stage, dataset, f"shots_{identity.shots}", trainer, name, f"seed{identity.seed}")

@@ -117,10 +117,11 @@ def _plan_method(method: Method, sweep: Sweep, nodes: set[str], output: Path) ->
                 run = kept_from_format1(resolve(dataclasses.replace(test, source=source), output, load), output)
                 chain.evaluations.append(dataclasses.replace(run, model=training.folder))
             except UserError as error:
-                plan.refused[reason := str(error)] += 1
+                refusal = str(error)
+                plan.refused[refusal] += 1
         if tests and not chain.evaluations and method.load().is_class_specific(training.cfg):
             plan.chains.pop()  # it would be trained for targets that it cannot serve
-            plan.refused[reason] += sweep.stage != "test"
+            plan.refused[refusal] += sweep.stage != "test"
     return plan
 
 

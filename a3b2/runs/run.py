@@ -52,9 +52,9 @@ class Run(Description):
     def __str__(self) -> str:
         of = self.identity
         tags = ",".join(of.tags)
-        data = f"{of.source.dataset}->" * of.is_target + of.column.dataset
+        data = (f"{of.source.dataset}->" if of.is_target else "") + of.column.dataset
         classes = {"all": "", "base": " base", "new": " novel"}[of.classes]
-        return f"{of.row.method}{f' [{tags}]' * bool(tags)} {data}{classes}, {of.shots} shots, seed {of.seed}"
+        return f"{of.row.method}{f' [{tags}]' if tags else ''} {data}{classes}, {of.shots} shots, seed {of.seed}"
 
 
 @dataclass
@@ -82,7 +82,7 @@ def describe(request: Request) -> Description:
     if cfg.MODEL.INIT_WEIGHTS:
         config["MODEL.INIT_WEIGHTS"] = file_digest(find_checkpoint(Path(cfg.MODEL.INIT_WEIGHTS)))[:12]
     notes = [trainer.footnotes] if isinstance(trainer.footnotes, str) else trainer.footnotes
-    inferred = ["The recipe is inferred, not released by the method's authors."] * (recipe.origin == "inferred")
+    inferred = ["The recipe is inferred, not released by the method's authors."] if recipe.origin == "inferred" else []
     return Description(
         request=request,
         method=method,

@@ -59,7 +59,7 @@ def _announce(run: Run, start: Start) -> None:
     """Called in the process that does the work, since only that knows its device."""
     is_trained = run.trains and (run.folder / MODEL_FILE).exists()
     device = hardware.describe(hardware.pick_device(run.cfg))
-    say(f"{STARTED}{run}: {device}, {start.precision}{', already trained' * is_trained}")
+    say(f"{STARTED}{run}: {device}, {start.precision}{', already trained' if is_trained else ''}")
 
 
 def say(line: str) -> None:

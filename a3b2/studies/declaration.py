@@ -104,7 +104,7 @@ def _short_names(keys: Settings) -> dict[str, str]:
 
 
 def _one_at_a_time(values: dict[str, list[Any]]) -> dict[str, Settings]:
-    prefixes = {key: f"{name}=" * (len(values) > 1) for key, name in _short_names(values).items()}
+    prefixes = {key: f"{name}=" if len(values) > 1 else "" for key, name in _short_names(values).items()}
     return {f"{prefixes[key]}{value}": {key: value} for key, listed in values.items() for value in listed}
 
 

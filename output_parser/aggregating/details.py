@@ -29,7 +29,7 @@ def run_entry(run: NamedRun) -> dict[str, Any]:
         "backbone": of.row.backbone,
         "recipe": of.row.recipe,
         "variant": setting_of(run).variant(
-            (*[f"name={run.labels.name}"] * bool(run.labels.name), *run.row_tags), [run.data]
+            (*([f"name={run.labels.name}"] if run.labels.name else []), *run.row_tags), [run.data]
         ),
         "trained_on": (run.source or run.data).name,
         "dataset": run.data.name,
@@ -86,7 +86,7 @@ def cost_table(board: Board) -> Table:
     for row in board.rows:
         for device, runs in grouped([run for run in row.done if run.cost], lambda run: run.device).items():
             data.append(_keys(board, row) | {"device": device} | _cost(runs))
-            footnotes.append((CACHED,) * any(run.cost and run.cost.cached_images for run in runs))
+            footnotes.append((CACHED,) if any(run.cost and run.cost.cached_images for run in runs) else ())
     shown = {
         "label": ("Method", ""),
         "device": ("Device", ""),

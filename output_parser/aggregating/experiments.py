@@ -38,7 +38,7 @@ class Experiment:
         run = self.runs[0]
         if run.from_log or run.version.release:
             return "log" if run.from_log else "shipped"
-        return f"v{run.version.number}" + " edited" * run.version.edited
+        return f"v{run.version.number}" + (" edited" if run.version.edited else "")
 
     @property
     def numbered_names(self) -> list[str]:

@@ -45,7 +45,7 @@ def _absent_seeds(board: Board, row: Row) -> list[str]:
         reasons = grouped([(states.get((cell, seed), "missing"), seed) for seed in absent], lambda x: x[0])
         for state, pairs in reasons.items():
             seeds = some([seed for _, seed in pairs], 20)
-            places.setdefault(f"seed{'s' * (len(pairs) > 1)} {seeds} {state}", []).append(cell)
+            places.setdefault(f"seed{'s' if len(pairs) > 1 else ''} {seeds} {state}", []).append(cell)
     gaps = [f"{what} on {_places(cells, len(metrics))}" for what, cells in places.items()]
     if untried := [dataset.title for dataset in board.datasets if dataset not in started]:
         gaps.append(f"not run on {some(untried, 15)}")

@@ -192,7 +192,7 @@ class _Rows:
             edited=row.edited,
             release=sum(int(part[1:] or 1) for part in kind) if as_shipped else 0,
         )
-        recipe = [f"recipe={row.recipe}"] * row.other_recipe
+        recipe = [f"recipe={row.recipe}"] if row.other_recipe else []
         if not row.other_recipe and self._own_recipes.needs_tag((protocol, row.method), row.recipe):
             recipe = [f"own-recipe={row.recipe}"]  # such as before and after a method got one for this protocol
         weights = row.weights if self._weights.needs_tag(row.backbone, row.weights) else ""

@@ -97,7 +97,7 @@ def source_notes(rows: Sequence[PublishedRow]) -> list[str]:
         f"{', '.join(dict.fromkeys(row.fixed_label for row in alike))}: {source.removesuffix('.')}."
         for source, alike in grouped(rows, lambda row: row.source).items()
     ]
-    return notes + [TRANSCRIBED] * any(row.is_shipped for row in rows)
+    return notes + ([TRANSCRIBED] if any(row.is_shipped for row in rows) else [])
 
 
 def of_setting(figures: Sequence[Printed], setting: Setting) -> list[Printed]:

@@ -42,16 +42,17 @@ def ranked_table(title: str, rows: list[Row], columns: list[tuple[Column, list[E
     for key, alike in grouped(rows, lambda row: row.key).items():
         footnotes = [*renaming_note(alike[0]), *row_footnotes(alike)]
         name = Cell(labels[key], footnotes=tuple(note for note in footnotes if choices.notes or is_caveat(note)))
-        lines.append([name, *[_seeds(alike)] * choices.n, *(cells.get(key, Cell(MISSING)) for cells in figures)])
-    stub = [Column("Method", numeric=False), *[Column("n")] * choices.n]
+        leading = [name, _seeds(alike)] if choices.n else [name]
+        lines.append(leading + [cells.get(key, Cell(MISSING)) for cells in figures])
+    stub = [Column("Method", numeric=False), *([Column("n")] if choices.n else [])]
     headings = stub + [column for column, _ in columns]
     table = Table(title, headings, lines, data=[], stub=len(stub), terse=not choices.notes)
     if choices.gains and (pair := _gain_rows(rows, choices.gains)):
         ours, other = pair
         gains = [_gain(entries, ours, other) for _, entries in columns]
-        note = (f"{labels[ours]} minus {labels[other] if other else 'the best other row'}.",) * choices.notes
+        note = (f"{labels[ours]} minus {labels[other] if other else 'the best other row'}.",) if choices.notes else ()
         name = Cell(f"Δ vs. {labels[other] if other else BEST}", footnotes=note)
-        table.rows.append([name, *[Cell("")] * choices.n, *gains])
+        table.rows.append([name, *([Cell("")] if choices.n else []), *gains])
         table.footer = 1
     return table
 
@@ -76,7 +77,9 @@ def _ranked_cells(entries: list[Entry], choices: Choices) -> dict[RowKey, Cell]:
     ranks = {entry.row.key: places.get(entry.shown, 0) for entry in rivals}
     cells = {}
     for row, stat, datasets, seeds in entries:
-        footnotes = [FEWER_SEEDS] * (stat.n < seeds) + [OTHER_TEST] * row.differs(stat)
+        footnotes = [FEWER_SEEDS] if stat.n < seeds else []
+        if row.differs(stat):
+            footnotes.append(OTHER_TEST)
         if len(stat.datasets) != len(datasets):
             footnotes.append(f"Average over {len(stat.datasets)} of {len(datasets)} data sets; not ranked.")
         if others := sorted(stat.datasets - datasets):

@@ -40,8 +40,12 @@ def _validation_notes(runs: Sequence[NamedRun]) -> list[str]:
         f"{' to '.join(f'{count:,}' for count in sorted({min(used), max(used)}))} on {data.title}"
         for data, used in sorted(counts.items())
     ]
-    notes = [f"Besides its shots, it used validation labels to choose settings: {'; '.join(amounts)}."] * bool(counts)
-    return notes + ["It is scored on validation labels that it has used, so its figures are too high."] * biased
+    notes = []
+    if counts:
+        notes.append(f"Besides its shots, it used validation labels to choose settings: {'; '.join(amounts)}.")
+    if biased:
+        notes.append("It is scored on validation labels that it has used, so its figures are too high.")
+    return notes
 
 
 def is_caveat(footnote: str) -> bool:

@@ -120,7 +120,7 @@ def captioned(tables: list[Table], choices: Choices) -> list[Table]:
         if choices.caption:
             table.title = choices.caption if len(tables) == 1 else f"{choices.caption.rstrip('.')}. {table.title}"
         if choices.label:
-            table.label = choices.label + f"-{number}" * (number > 1)
+            table.label = choices.label if number == 1 else f"{choices.label}-{number}"
     return tables
 
 
@@ -140,7 +140,7 @@ def _table(title: str, series: Sequence[Board], columns: list[tuple[Column, list
     # Without notes, a table still says why a figure cannot be compared with others.
     table.notes = _conventions(series, choices) if choices.notes else []
     table.notes += [scoring_note(series[0].setting)] if choices.caption and series[0].setting.scoring else []
-    table.notes += column_notes(rows) + [MARK_NOTE] * bool(published)
+    table.notes += column_notes(rows) + ([MARK_NOTE] if published else [])
     table.notes += source_notes(published) if choices.notes else []
     return table
 
@@ -151,10 +151,10 @@ def _conventions(series: Sequence[Board], choices: Choices) -> list[str]:
     seeds = "n seeds" if choices.n else names.counted(most_seeds, "seed")
     notes = [(MEAN if not choices.std else CI95 if choices.ci95 else STD).format(seeds)]
     if "hm" in board.metrics:
-        notes.append(f"{HM}{'; its spread is that of the per-seed HMs' * choices.std}.")
+        notes.append(f"{HM}{'; its spread is that of the per-seed HMs' if choices.std else ''}.")
     if len(averaged) > 1:
         over = f"the {len(averaged)} {'targets' if board.setting.source else 'data sets'}"
-        note = f"The average is over {over}{'; its spread is that of the per-seed averages' * choices.std}."
+        note = f"The average is over {over}{'; its spread is that of the per-seed averages' if choices.std else ''}."
         notes.append(f"{note} {AVERAGE_HM}" if "hm" in board.metrics else note)
         if others := [data.title for data in shown if data not in averaged and data != AVERAGE]:
             notes.append(f"A benchmark counts once, so the ranked averages leave out {', '.join(others)}.")

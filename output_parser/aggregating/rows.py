@@ -106,7 +106,7 @@ def _keep_apart(runs: list[NamedRun]) -> dict[Tags, list[NamedRun]]:
     """Divides runs of one name that must not be merged, under tags that say how they differ."""
     many_weights = len({run.digests.weights for run in runs if run.done}) > 1
     tags: dict[int, Tags] = {
-        id(run): (f"weights={run.digests.weights[:SHORT]}",) * (many_weights and run.done) for run in runs
+        id(run): (f"weights={run.digests.weights[:SHORT]}",) if many_weights and run.done else () for run in runs
     }
     # Settings may differ between data sets, by design or under one `--name`, but never between the seeds of a cell.
     kinds: list[Callable[[NamedRun], Sequence[str]]] = [
@@ -138,9 +138,9 @@ def labels_of(rows: Sequence[Row]) -> dict[RowKey, str]:
                 continue
             if row.name:
                 edited = any(run.version.edited for run in row.done or row.runs)
-                labels[row.key] = with_tags((row.title or row.name) + " (edited)" * edited, row.apart)
+                labels[row.key] = with_tags((row.title or row.name) + (" (edited)" if edited else ""), row.apart)
                 continue
-            remarks = ["edited"] * run.version.edited
+            remarks = ["edited"] if run.version.edited else []
             name = row.title or max(row.done or row.runs, key=lambda run: run.started).display_name or title
             if run.version.number not in plain:
                 name += f" v{run.version.number}"

@@ -111,7 +111,7 @@ def _with_rows(board: Board, wanted: Sequence[_Wanted], plain_keys: set[RowKey])
         for row in rows:
             chosen.setdefault(row.key, dataclasses.replace(row, title=item.title, place=wanted.index(item)))
     passed_over = [row.label for row in variants if row.key not in chosen]
-    hints = [f"Not shown: {some(passed_over, 6)}. Give such a name to show its row."] * bool(passed_over)
+    hints = [f"Not shown: {some(passed_over, 6)}. Give such a name to show its row."] if passed_over else []
     return dataclasses.replace(board, rows=list(chosen.values()), hints=hints)
 
 

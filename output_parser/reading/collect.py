@@ -124,7 +124,8 @@ def _read_run(folder: Path, files: Sequence[str], labels: records.Labels, proble
         except (UserError, OSError) as error:
             if records.START_FILE not in files:
                 raise
-            problems += [str(error)] * (not labels.hidden)
+            if not labels.hidden:
+                problems.append(str(error))
             state = "damaged"
     start = records.read_start(folder)
     return Run(

@@ -106,7 +106,7 @@ def _read_log(log: Log, layout: Layout, below_root: Sequence[str], labels: Label
         shipped=trainer.lower() in METHOD_IDS,
         recipe="",
         other_recipe=True,
-        departures=(("model", "untrained"),) * untrained,
+        departures=(("model", "untrained"),) if untrained else (),
         backbone=log.setting("MODEL.BACKBONE.NAME")
         or log.message(r"Loading CLIP \(backbone: (.+)\)")
         or named_backbone,
@@ -127,7 +127,7 @@ def _read_log(log: Log, layout: Layout, below_root: Sequence[str], labels: Label
             run,
             accuracy=float(results[-1][1]),
             macro_f1=log.percentage("macro_f1", after),
-            footnotes=(FROM_LOG, *[SEVERAL_RESULTS] * (len({result[1] for result in results}) > 1)),
+            footnotes=(FROM_LOG, *([SEVERAL_RESULTS] if len({result[1] for result in results}) > 1 else [])),
         )
     output_dir = "" if only_scored else _normal(log.setting("OUTPUT_DIR") or log.argument("output_dir"))
     return Logged(run, experiment, output_dir, model_dir if only_scored else "", log.settings())
@@ -143,7 +143,7 @@ def _spellings(dataset: str, config_file: str | None) -> set[str]:
     known = dataset_id(dataset)
     file = PurePosixPath(_normal(config_file)).stem
     says_more = plain(known) in plain(file) and plain(known) != plain(file)
-    return {dataset, known, papers.DATASETS.get(known, known), *[file] * bool(file and not says_more)}
+    return {dataset, known, papers.DATASETS.get(known, known), *([file] if file and not says_more else [])}
 
 
 def _number(*candidates: str | None) -> int:

@@ -39,8 +39,10 @@ def palette_of(groups: Sequence[Sequence[Board]]) -> Palette:
 
 def _explain(figure: Figure, drawn: Collection[str], lacking: Sequence[str], reason: str) -> Figure:
     """Says below the figure what the mark of a published row means, and which of the table's rows it lacks."""
-    parts = [MARK_NOTE] * any(label.endswith(MARK) for label in drawn)
-    remark(figure, " ".join(parts + [f"{reason}: {', '.join(lacking)}."] * bool(lacking)))
+    parts = [MARK_NOTE] if any(label.endswith(MARK) for label in drawn) else []
+    if lacking:
+        parts.append(f"{reason}: {', '.join(lacking)}.")
+    remark(figure, " ".join(parts))
     return figure
 
 

@@ -84,8 +84,8 @@ def _as_text(table: Table) -> str:
             above = [text for group, span in headings for text in [printable(group)] + [""] * (span - 1)]
             headers = [f"{group}\n{name}" for group, name in zip(above, headers, strict=True)]
         grids.append(_grid(table, band, headers, [[show(row[i]) for i in band] for row in table.rows], "simple"))
-    notes = ["* best, + second best."] * table.explains_ranks + table.notes
-    notes += [f"({mark}) {text}" for text, mark in marks.items()] + table.warnings
+    notes = ["* best, + second best."] if table.explains_ranks else []
+    notes += table.notes + [f"({mark}) {text}" for text, mark in marks.items()] + table.warnings
     return "\n\n".join([printable(table.title), *grids, "\n".join(map(_paragraph, notes))]).rstrip()
 
 
@@ -110,7 +110,8 @@ def _as_markdown(table: Table) -> str:
     for band in table.bands(SCREEN_COLUMNS):
         headers = [_markdown_text(f"{table.columns[i].group} {table.columns[i].name}".strip()) for i in band]
         grids.append(_grid(table, band, headers, [[show(row[i]) for i in band] for row in table.rows], "pipe"))
-    notes = ["- **Best**, <ins>second best</ins>."] * table.explains_ranks + [_markdown_item(n) for n in table.notes]
+    notes = ["- **Best**, <ins>second best</ins>."] if table.explains_ranks else []
+    notes += [_markdown_item(note) for note in table.notes]
     notes += [f"- <sup>{mark}</sup> {_markdown_text(text)}" for text, mark in marks.items()]
     notes += [_markdown_item(warning) for warning in table.warnings]
     return "\n\n".join([f"### {_markdown_text(table.title)}", *grids, "\n".join(notes)]).rstrip()

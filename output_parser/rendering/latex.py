@@ -53,7 +53,8 @@ def latex_comment(text: str) -> str:
 
 def as_latex(table: Table) -> str:
     marks = table.footnote_marks()
-    notes = [r"\textbf{Best}, \underline{second best}."] * table.explains_ranks + [escape(n) for n in table.notes]
+    notes = [r"\textbf{Best}, \underline{second best}."] if table.explains_ranks else []
+    notes += [escape(note) for note in table.notes]
     notes += [rf"\textsuperscript{{{mark}}}{escape(text)}" for text, mark in marks.items()]
     notes += [escape(warning) for warning in table.warnings]
     as_grid = table.layout == "grid" and all(column.group for column in table.columns[table.stub :])
@@ -66,8 +67,8 @@ def as_latex(table: Table) -> str:
             rf"\begin{{{environment}}}[tp]",
             rf"\centering\footnotesize\setlength{{\tabcolsep}}{{{3 if as_grid else 4}pt}}",
             r"\providecommand{\resizebox}[3]{#3}",
-            rf"\caption{{{caption}{', continued' * (number > 0)}{'' if caption.endswith(('?', '!')) else '.'}}}",
-            *[rf"\label{{{table.label}}}"] * (bool(table.label) and number == 0),
+            rf"\caption{{{caption}{', continued' if number > 0 else ''}{'' if caption.endswith(('?', '!')) else '.'}}}",
+            *([rf"\label{{{table.label}}}"] if table.label and number == 0 else []),
             r"\smallskip",
             body,
         ]
@@ -143,7 +144,7 @@ def _tabular(
     """With a `title`, it is one of a grid: that stands above it, in place of the heading of its figures."""
     figures = "r" if table.stub is None else "c"
     align = "".join(figures if table.columns[number].numeric else "l" for number in band)
-    lines = [rf"\begin{{tabular}}{'[b]' * bool(title)}{{{align}}}"]
+    lines = [rf"\begin{{tabular}}{'[b]' if title else ''}{{{align}}}"]
     if title:
         lines += [strut, _line([rf"\multicolumn{{{len(band)}}}{{c}}{{{escape(title)}}}"])]
     lines.append(r"\toprule")

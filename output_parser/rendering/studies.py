@@ -64,7 +64,7 @@ def study_figure(found: Sequence[Panel]) -> Figure:
         for row in board.rows
         if not row.whole_stat(AVERAGE, metrics[-1], board.averaged)
     ]
-    remark(figure, f"Left out, for lack of a whole average: {', '.join(lacking)}." * bool(lacking))
+    remark(figure, f"Left out, for lack of a whole average: {', '.join(lacking)}." if lacking else "")
     return figure
 
 
