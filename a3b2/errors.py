@@ -1,6 +1,8 @@
 """Errors that a user can mend. The command line prints them without a traceback."""
 
 import difflib
+import functools
+import logging
 from collections.abc import Iterable, Sequence
 
 
@@ -21,3 +23,9 @@ def some(items: Sequence[object], limit: int = 5) -> str:
     """The first few items, and how many more there are."""
     shown = ", ".join(str(item) for item in items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    """For what every run of a sweep would say again."""
+    logging.getLogger("a3b2").warning(message)

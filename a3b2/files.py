@@ -12,6 +12,8 @@ from pathlib import Path
 
 import platformdirs
 
+STORED_CHARACTERS = 12  # of a digest, in records. Stored runs are recognised by these
+
 
 def write_atomically(path: Path, data: bytes) -> None:
     """After a kill or a full disk, `path` holds its old contents or the new ones, never a part."""
@@ -55,12 +57,12 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def hash_file(path: str | Path) -> str:
-    sha256 = hashlib.sha256()
+def hash_file(path: str | Path, algorithm: str = "sha256") -> str:
+    hashed = hashlib.new(algorithm, usedforsecurity=False)
     with Path(path).open("rb") as file:
         while block := file.read(1 << 20):
-            sha256.update(block)
-    return sha256.hexdigest()
+            hashed.update(block)
+    return hashed.hexdigest()
 
 
 def file_digest(path: Path) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from a3b2.files import digest
+from a3b2.files import STORED_CHARACTERS, digest
 from a3b2.identity import SHORT, Classes, Column, Identity, Protocol, Row
 from a3b2.shipped import SHIPPED, own_template
 
@@ -78,7 +78,7 @@ def names_differ(format: int, stored: Identity, wanted: Identity) -> bool:
 
 def code_digest(edited_sources: Iterable[Path]) -> str:
     """What a checkpoint of format 1 holds if it was trained with these files."""
-    return digest([ast.unparse(ast.parse(file.read_bytes())) for file in edited_sources])[:12]
+    return digest([ast.unparse(ast.parse(file.read_bytes())) for file in edited_sources])[:STORED_CHARACTERS]
 
 
 def _run(stored: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -146,5 +146,5 @@ def _row(old: _Identity, code: str, weights: str) -> Row:
         overrides=tuple(tag for tag in old.tags() if tag[0] not in _PLACED + _DEPARTURES),
         departures=(*(tag for tag in old.tags() if tag[0] in _DEPARTURES), *(("test.code", c) for c in scored_with)),
         backbone=old.backbone,
-        weights=weights[:12],
+        weights=weights[:STORED_CHARACTERS],
     )

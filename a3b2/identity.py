@@ -4,6 +4,8 @@ Tables merge only equal rows, and rank only within equal columns. A part that is
 to the run's name. Nothing here imports torch.
 """
 
+import re
+import unicodedata
 from typing import Literal
 
 import msgspec
@@ -12,6 +14,7 @@ from a3b2.files import digest
 from a3b2.papers import DEFAULT_SOURCE
 
 SHORT = 6  # the characters of a digest that a name shows
+_MAX_OWN_ID = 60  # characters
 
 Pairs = tuple[tuple[str, str], ...]
 Protocol = Literal["base2new", "fewshot", "transfer"]
@@ -88,6 +91,12 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True):
         source = self.source.dataset if transfers and self.source.dataset != DEFAULT_SOURCE else ""
         data = dict.fromkeys(self.column.tags + self.source.tags)
         return [*self.row.version_tags, *self.row.setting_tags, *_tags(source=source), *self.scoring_tags, *data]
+
+
+def own_id(name: str) -> str:
+    """The id of a user's own images, from the name of their folder or list: `My photos` gives `own-my-photos`."""
+    words = re.findall(r"\w+", unicodedata.normalize("NFC", name))
+    return "-".join(["own", *words])[:_MAX_OWN_ID].lower()
 
 
 def _tags(**values: str) -> list[str]:

@@ -128,8 +128,7 @@ class Predictor:
         return probabilities * (familiarity(features, calibration.centres) >= calibration.threshold)[:, None]
 
     def _model_input(self, pixels: Tensor) -> Tensor:
-        frozen = vars(type(self._trainer)).get("frozen_images")
-        return self._trainer.clip.stand_in(self._frozen_features(pixels)) if frozen else pixels
+        return self._trainer.clip.stand_in(self._frozen_features(pixels)) if self._trainer.takes_features() else pixels
 
     def _frozen_features(self, pixels: Tensor) -> Tensor:
         """Not through the feature cache: a served image is seldom seen again, and should leave nothing on disk."""

@@ -17,3 +17,12 @@ def seed_everything(*key: object) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
+
+
+def image_rank(seed: int, epoch: int, image: str) -> str:
+    """An epoch takes its images sorted by this."""
+    return digest(("order", seed, epoch, image))
+
+
+def augmentation_seed(seed: int, epoch: int, image: str) -> int:
+    return keyed_seed("augmentation", seed, epoch, image)

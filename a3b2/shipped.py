@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from a3b2 import configs
-from a3b2.files import digest
+from a3b2.files import STORED_CHARACTERS, digest
 from a3b2.task import PHOTO
 
 SHIPPED_FILE = Path(configs.__file__).with_name("shipped.json")
@@ -38,7 +38,7 @@ def version_of(parts: Iterable[tuple[str, str]]) -> str:
     own = [part_digest for name, part_digest in parts if not is_shipped(name, part_digest)]
     changes = sum(SHIPPED.parts[name].changes for name, part_digest in parts if is_shipped(name, part_digest))
     if own:
-        return digest([own, changes])[:12]
+        return digest([own, changes])[:STORED_CHARACTERS]
     return f"v{changes + 1}" if changes else ""
 
 

@@ -39,7 +39,7 @@ class Race:
         return [{"methods": names, "seeds": len(seeds), **self._race(methods, seeds, ["base", "new"])}]
 
     def _with_peers(self, methods: Sequence[Spec]) -> list[Spec]:
-        chosen = [ours for ours in methods if self._peer(ours).checkout and ours.run(DATASET).trains]
+        chosen = [ours for ours in methods if self._peer(ours).checkout and ours.run(DATASET).learns]
         if not (chosen and self._dassl):
             raise UserError("Whole runs need a --peer for Dassl's checkout, and one for a method's.")
         return chosen

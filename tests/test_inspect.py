@@ -200,7 +200,7 @@ def test_a_matrix_has_true_classes_in_its_rows_and_stays_small():
 @pytest.mark.parametrize("method", SHIPPED)
 def test_every_method(lab, method, drawn):
     protocol = resolve(method).request.protocol
-    keeps_attention = vars(resolve(method).method.load()).get("frozen_images")
+    keeps_attention = resolve(method).method.load().takes_features()
     for folder in lab.run(method, protocol=protocol, settings={"OPTIM.LR": 0.02, "OPTIM.WARMUP_EPOCH": 0}):
         scored, probe = probe_of(lab, folder)
         assert_is_the_runs_model(scored, probe)

@@ -23,8 +23,8 @@ class ClipAdapterModel(Classifier):
         )
 
     def image_features(self, images: Tensor) -> Tensor:
-        frozen = super().image_features(images)
-        return frozen.lerp(self.fc(frozen), self.options.RATIO)  # alpha * adapted + (1 - alpha) * frozen
+        frozen, alpha = super().image_features(images), self.options.RATIO
+        return alpha * self.fc(frozen) + (1 - alpha) * frozen
 
 
 @TRAINER_REGISTRY.register()

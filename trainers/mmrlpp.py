@@ -61,8 +61,9 @@ class MMRLppModel(MMRLModel):
         return representation @ self.clip.image.projection + representation @ self.A @ self.B
 
     def renewed(self, fresh: Tensor, tokens: Tokens) -> Tensor:
+        """beta * fresh + (1 - beta) * previous, as one operator: it runs in every block of both towers."""
         previous = tokens.at(1, len(fresh))
-        return previous.lerp(fresh, self.options.BETA)  # beta * fresh + (1 - beta) * previous
+        return previous.lerp(fresh, self.options.BETA)
 
 
 @TRAINER_REGISTRY.register()

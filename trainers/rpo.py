@@ -31,7 +31,7 @@ class RPOModel(Classifier):
         self.text_prompt = near(self.clip.text.embeddings([END]), self.options.K)
         self.img_prompt = near(self.clip.image.tensors["class_embedding"], self.options.K)
         template = self.task.template_for(PHOTO)
-        # Alone among the methods, RPO keeps the underscores in class names.
+        # The authors keep the underscores in class names.
         self.prompts = self.clip.text.embed([template.replace("{}", name) for name in self.task.classnames])
 
     def image_features(self, images: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from yacs.config import CfgNode
 
 from a3b2.clip import BLANK, Access, Backbone, TextTokens
+from a3b2.clip.block import QUICK_GELU
 from a3b2.engine import TRAINER_REGISTRY, ClipTrainer, unit
 from a3b2.trainers.coop import PROMPT_STD
 from a3b2.trainers.kgcoop import TEMPLATES, KgCoOpModel
@@ -29,7 +30,7 @@ PROMPTS = {  # what follows the context
 
 
 def quick_gelu(x: Tensor) -> Tensor:
-    return x * torch.sigmoid(1.702 * x)
+    return x * torch.sigmoid(QUICK_GELU * x)
 
 
 class TCPModel(KgCoOpModel):

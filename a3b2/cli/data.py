@@ -1,12 +1,11 @@
 """`a3b2 data`: fetch, check and inspect data sets."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from a3b2.cli.options import root_option
+from a3b2.cli.options import root_option, together
 from a3b2.data import DatasetInfo, all_datasets, find_dataset
 from a3b2.data.benchmark import counts
 from a3b2.data.check import describe_counts, find_problems
@@ -18,20 +17,13 @@ from a3b2.data.sampling import draw_few_shot
 from a3b2.errors import UserError
 
 names_argument = click.argument("names", nargs=-1, required=True, metavar="NAME...")
-_LAYOUT_OPTIONS = (
+layout_options = together(  # the fields of `Layout`
     click.option("--image-column", metavar="HEADING", help="The column of a list that names the image."),
     click.option("--class-column", metavar="HEADING", help="The column that names its class."),
     click.option("--split-column", metavar="HEADING", help="The column that says train, val or test."),
     click.option("--class-level", type=click.IntRange(1, 2), help="Classes are the top folders (1) or the next (2)."),
     click.option("--class-names", type=click.Path(exists=True, dir_okay=False), help="Words for numbered classes."),
 )
-
-
-def layout_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The fields of `Layout`."""
-    for option in reversed(_LAYOUT_OPTIONS):
-        command = option(command)
-    return command
 
 
 def _named(names: tuple[str, ...]) -> list[DatasetInfo]:

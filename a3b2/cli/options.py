@@ -10,6 +10,8 @@ import click
 from a3b2.errors import UserError, unknown
 from a3b2.files import data_root, output_root
 
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
 
 def words(text: str) -> list[str]:
     """A comma-separated list. A path that exists may hold commas."""
@@ -27,6 +29,17 @@ def numbers(text: str, everything: Sequence[int], option: str) -> list[int]:
         raise UserError(f"{option} takes whole numbers such as 1,2,3, or all; not '{text}'.") from None
 
 
+def together(*options: Decorator) -> Decorator:
+    """Several options as one decorator. The help lists them in this order."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
 root_option = click.option(
     "--root",
     default=data_root,
@@ -40,7 +53,7 @@ name_option = click.option("--name", help="Show these runs as one table row of t
 backbone_option = click.option("--backbone", help="RN50, ViT-L/14, ARCHITECTURE:TAG, hf-hub:REPOSITORY or a folder.")
 weights_option = click.option("--weights", metavar="FILE", help="A local file with the backbone's weights.")
 
-_SWEEP_OPTIONS = (
+sweep_options = together(
     click.option("--protocol", default="base2new", show_default=True, help="base2new, fewshot, xdataset or domaingen."),
     click.option("--datasets", help="Names, paths to your own images, or all. In a transfer, the targets."),
     click.option("--seeds", default="1,2,3", show_default=True),
@@ -62,12 +75,6 @@ _SWEEP_OPTIONS = (
 )
 # Negative values, as in `OPTIM.WARMUP_EPOCH -1`, are not options.
 PASS_PAIRS = {"ignore_unknown_options": True}
-
-
-def sweep_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_SWEEP_OPTIONS):
-        command = option(command)
-    return command
 
 
 def read_pairs(settings: Sequence[str]) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """`a3b2 predict` and `a3b2 export`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import click
 from a3b2.cli import options as shared
 from a3b2.errors import UserError
 
-_MODEL_OPTIONS = (
+_model_options = shared.together(
     click.argument("run", metavar="MODEL"),
     click.option("--classes", help="Comma-separated names, in place of those that the model was trained on."),
     click.option("--template", help='A prompt such as "a photo of a {}, a type of bird."'),
@@ -18,12 +17,6 @@ _MODEL_OPTIONS = (
     shared.backbone_option,
     shared.weights_option,
 )
-
-
-def _model_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_MODEL_OPTIONS):
-        command = option(command)
-    return command
 
 
 @click.command()

@@ -1,17 +1,17 @@
 """`a3b2 table`, `a3b2 report`, `a3b2 paper` and `a3b2 parse`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from a3b2.cli.options import together
 from a3b2.errors import UserError
 from a3b2.files import output_root
 from a3b2.papers import PROTOCOLS
 
 _output = click.argument("output", type=click.Path(path_type=Path), default=output_root)
-_CHOICES = (
+_choice_options = together(
     click.option("--protocol", type=click.Choice(PROTOCOLS), help="Only this protocol."),
     click.option("--methods", default="", help="Rows, in order, such as coop,published:mmrlpp,a3b2=Ours."),
     click.option("--datasets", default="", help="Data sets, in order. Averages are over these."),
@@ -28,12 +28,6 @@ _CHOICES = (
     click.option("--notes/--no-notes", default=True, help="Show notes. Marks on what is not comparable always stay."),
     click.option("--layout", type=click.Choice(["wide", "grid", "column"]), help="Of LaTeX tables."),
 )
-
-
-def _choice_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_CHOICES):
-        command = option(command)
-    return command
 
 
 @click.command()

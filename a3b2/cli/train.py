@@ -78,7 +78,7 @@ def train(settings: tuple[str, ...], plugins: tuple[str, ...], no_train: bool, *
         if no_train and not run.evaluation:
             build_trainer(run)
             return
-        leaves_model = run.trains and not request.trained  # by training it, or by importing the authors'
+        leaves_model = run.learns and not request.trained  # by training it, or by importing the authors'
         record, fresh = execute(run, need_checkpoint=leaves_model, echo=True)
         if record and not fresh:
             click.echo(f"Already finished, in {run.folder}\n* accuracy: {record.scores.accuracy:.2f}%")

@@ -19,7 +19,7 @@ from a3b2.clip.architecture import (
 from a3b2.clip.hub import cached_file, hub_file
 from a3b2.clip.open_clip_parts import open_clip_module, shipped_config
 from a3b2.errors import UserError, unknown
-from a3b2.files import digest
+from a3b2.files import STORED_CHARACTERS, digest
 
 CONFIG_FILE = "open_clip_config.json"
 WEIGHTS_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
@@ -134,7 +134,7 @@ def find_backbone(name: str, weights: str = "") -> Backbone:
         file_names=source.file_names,
         local_file=source.file,
         tokenizer=str(source.folder) if tokenizer_files else tokenizer,
-        folder_digest=digest(described)[:12] if source.folder else "",
+        folder_digest=digest(described)[:STORED_CHARACTERS] if source.folder else "",
     )
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from a3b2.clip.backbone import Backbone
 from a3b2.clip.kernels import autocast
 from a3b2.errors import UserError
-from a3b2.files import digest
+from a3b2.files import STORED_CHARACTERS, digest
 
 _PROMPTS_AT_ONCE = 128
 
@@ -24,7 +24,7 @@ def _registered(backbone: Backbone) -> str:
     config = json.loads(backbone.config)
     if backbone.tokenizer and "text_cfg" in config:  # it may lie beside local weights
         config["text_cfg"]["hf_tokenizer_name"] = backbone.tokenizer
-    name = f"a3b2-{digest(config)[:12]}"
+    name = f"a3b2-{digest(config)[:STORED_CHARACTERS]}"
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, f"{name}.json")).write_text(json.dumps(config))
         open_clip.add_model_config(file)

@@ -18,8 +18,7 @@ from a3b2.compat.lacking import lack
 from a3b2.compat.transforms import build_transform
 from a3b2.data import Datum, load_dataset, manager, read_image
 from a3b2.data.batches import Loader
-from a3b2.files import digest
-from a3b2.seeds import keyed_seed
+from a3b2.seeds import augmentation_seed, image_rank
 
 _run: dict[str, Any] = {}
 
@@ -70,9 +69,9 @@ class _KeyedSampler(data.Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         epoch, self.passes = self.passes, self.passes + 1
         names = [item.key or item.impath for item in self.data_source]
-        for index in sorted(range(len(names)), key=lambda index: digest(("order", self._seed, epoch, names[index]))):
+        for index in sorted(range(len(names)), key=lambda index: image_rank(self._seed, epoch, names[index])):
             drawn = _Drawn(index)
-            drawn.seed = keyed_seed("augmentation", self._seed, epoch, names[index])
+            drawn.seed = augmentation_seed(self._seed, epoch, names[index])
             yield drawn
 
 

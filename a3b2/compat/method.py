@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from a3b2.config import add_key, flatten, merge, read_yaml, require
 from a3b2.data import DatasetInfo
 from a3b2.data.finding import is_file
 from a3b2.engine import TrainerX
-from a3b2.errors import some
+from a3b2.errors import some, warn_once
 from a3b2.files import digest
 from a3b2.methods.code import read_code, source_files
 from a3b2.methods.method import Method, Setup
@@ -113,7 +112,7 @@ class CheckoutMethod(DasslMethod):
             if key not in pairs and value != without.get(key):
                 add_key(cfg, key, value)
             elif key in pairs and value != pairs[key]:
-                _warn_once(f"{self.label}'s train.py would replace your {key} with {value!r}. Yours is used.")
+                warn_once(f"{self.label}'s train.py would replace your {key} with {value!r}. Yours is used.")
 
     def more_parts(self) -> list[str]:
         """Also whatever its files for the data sets say beyond their names."""
@@ -149,7 +148,7 @@ class CheckoutMethod(DasslMethod):
         }
         best = [file for file in ranks if ranks[file] == min(ranks.values())]
         if any(settings[file] != settings[best[0]] for file in best):
-            _warn_once(f"{some(best)} differ, so none is read by itself. Give the settings that you mean as pairs.")
+            warn_once(f"{some(best)} differ, so none is read by itself. Give the settings that you mean as pairs.")
             return None
         return best[0] if best else None
 
@@ -170,11 +169,6 @@ class CheckoutMethod(DasslMethod):
 
 def _flags(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key.removeprefix(_FLAGS): value for key, value in settings.items() if key.startswith(_FLAGS)}
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    logging.getLogger(__name__).warning(message)
 
 
 def imports_dassl(file: Path) -> bool:

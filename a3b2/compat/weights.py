@@ -9,11 +9,11 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from a3b2.clip import Backbone, find_backbone
+from a3b2.clip.openai import RELEASES
 from a3b2.clip.weights import read_weights
 from a3b2.compat import stock_clip
 
-_OPENAI_MODELS = ("RN50", "RN101", "RN50x4", "RN50x16", "RN50x64", "ViT-B/32", "ViT-B/16", "ViT-L/14", "ViT-L/14@336px")
-_ARCHIVE_NAMES = {f"{name.replace('/', '-').replace('@', '-')}.pt": name for name in _OPENAI_MODELS}
+_ARCHIVE_NAMES = {release.file: name for name, release in RELEASES.items()}
 
 _run: dict[str, Any] = {}
 opened: list[str] = []  # the names of the backbones that the present trainer has read
@@ -82,5 +82,5 @@ def _load(name: str, device: Any = None, jit: bool = False, download_root: str |
     return model.float() if str(device) == "cpu" else model, image_transform(model.visual.input_resolution, False)
 
 
-DOWNLOAD = {"_MODELS": _Urls({name: name for name in _OPENAI_MODELS}), "_download": _download}  # also for forks
-STOCK = {**DOWNLOAD, "load": _load, "available_models": lambda: list(_OPENAI_MODELS)}
+DOWNLOAD = {"_MODELS": _Urls({name: name for name in RELEASES}), "_download": _download}  # also for forks
+STOCK = {**DOWNLOAD, "load": _load, "available_models": lambda: list(RELEASES)}

@@ -24,7 +24,7 @@ from a3b2.data.pixels import Block, Pixels
 from a3b2.data.prefetch import Prefetcher
 from a3b2.data.sampling import group_by_label, one_class_batches
 from a3b2.data.transforms import Transform
-from a3b2.files import digest
+from a3b2.seeds import image_rank
 
 BLOCK_SIZE = 32  # whatever the batch size, so that all methods find the same blocks in the disk cache
 _MAX_WORKERS = 16
@@ -121,7 +121,7 @@ class Loader:
         if epoch not in self._plans:
             order = list(range(len(self.dataset)))
             if self._is_train:
-                order.sort(key=lambda index: digest(("order", self._seed, epoch, self.dataset[index].key)))
+                order.sort(key=lambda index: image_rank(self._seed, epoch, self.dataset[index].key))
             if self._class_sizes:
                 labels, rng = [self.dataset[index].label for index in order], random.Random(f"{self._seed} {epoch}")
                 order = [order[position] for position in one_class_batches(labels, self.batch_size, rng)]

@@ -1,8 +1,6 @@
 """From what a user types to a data set."""
 
 import importlib
-import re
-import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,6 +9,7 @@ from a3b2 import papers
 from a3b2.data.base import DATASET_REGISTRY
 from a3b2.data.benchmark import Benchmark
 from a3b2.errors import UserError, unknown
+from a3b2.identity import own_id
 from a3b2.registry import import_error, modules_of
 from a3b2.task import PHOTO
 
@@ -115,6 +114,5 @@ def find_dataset(name_or_path: str | Path) -> DatasetInfo:
 def _describe_own(path: Path) -> DatasetInfo:
     # A linked list keeps its place, since its image paths start from there.
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    words = re.findall(r"\w+", unicodedata.normalize("NFC", path.name if path.is_dir() else path.stem))
-    name = "-".join(["own", *words])[:60].lower()
+    name = own_id(path.name if path.is_dir() else path.stem)
     return DatasetInfo(name, name, str(path))

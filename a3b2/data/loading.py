@@ -1,12 +1,10 @@
 """From a config to the images of one run."""
 
-import logging
 import os
 import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +18,7 @@ from a3b2.data.own import read_own_images
 from a3b2.data.sampling import draw_few_shot, kept_labels, stratified_sample
 from a3b2.data.sources import require_present
 from a3b2.data.split import Contents, Row, Split, under
-from a3b2.errors import UserError, some
+from a3b2.errors import UserError, some, warn_once
 
 
 class LoadedDataset(DatasetBase):
@@ -76,7 +74,7 @@ def load_dataset(cfg: CfgNode) -> LoadedDataset:
     labels = kept_labels(len(split.classnames), cfg.DATASET.SUBSAMPLE_CLASSES)
     train, val = draw_few_shot(split.train, split.val, cfg.DATASET.NUM_SHOTS, cfg.SEED)
     for note in (*contents.notes, *_short_classes(train, cfg.DATASET.NUM_SHOTS)):
-        _warn_once(f"{info.id}: {note}")
+        warn_once(f"{info.id}: {note}")
     return LoadedDataset(cfg, info, contents, contents.items(train, labels), contents.items(val, labels))
 
 
@@ -84,11 +82,6 @@ def _short_classes(train: Sequence[Row], shots: int) -> list[str]:
     sizes = Counter((row.label, row.classname) for row in train)
     short = [f"{name} ({size})" for (_, name), size in sizes.items() if size < shots]
     return [f"fewer than {shots} training images, so all are used, in: {some(short)}."] if short else []
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logging.getLogger(__name__).warning(message)
 
 
 def _load_dassl_class(cls: type, cfg: CfgNode, info: DatasetInfo) -> LoadedDataset:

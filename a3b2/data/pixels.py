@@ -16,7 +16,7 @@ from a3b2.data.pixel_cache import PixelCache
 from a3b2.data.transforms import Transform
 from a3b2.errors import UserError
 from a3b2.files import digest, hash_file
-from a3b2.seeds import keyed_seed
+from a3b2.seeds import augmentation_seed
 
 
 class Block(NamedTuple):
@@ -69,7 +69,7 @@ class Pixels:
         return [self._transform.augment(self._prepared(i), self._image_seed(block.epoch, i)) for i in block.indices]
 
     def _image_seed(self, epoch: int, index: int) -> int:
-        return keyed_seed("augmentation", self._seed, epoch, self._items[index].key) if self._transform.steps else 0
+        return augmentation_seed(self._seed, epoch, self._items[index].key) if self._transform.steps else 0
 
     def _prepared(self, index: int) -> np.ndarray:
         """Kept until memory is full. Every epoch needs every image, so evicting one would gain nothing."""

@@ -1,6 +1,5 @@
 """Getting one checked file from the first of its sources that has it."""
 
-import hashlib
 import os
 import shutil
 import sys
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import a3b2
 from a3b2.data.sources import Source
-from a3b2.files import digest
+from a3b2.files import STORED_CHARACTERS, digest, hash_file
 
 RETRIES = 5  # of a broken or silent connection, each going on from the last byte
 TIMEOUT_SECONDS = (15, 60)  # to connect, and between two bytes
@@ -32,7 +31,9 @@ def fetch(alternatives: Sequence[Source], root: Path, store: Path) -> tuple[Sour
         accepted.setdefault(place, []).append(source)
 
     def path_of(place: str) -> Path:
-        return store / digest(place)[:12] / accepted[place][0].file_name if "://" in place else Path(place).expanduser()
+        if "://" not in place:
+            return Path(place).expanduser()
+        return store / digest(place)[:STORED_CHARACTERS] / accepted[place][0].file_name
 
     failures = []
     for place in sorted(accepted, key=lambda place: not path_of(place).is_file()):
@@ -87,8 +88,4 @@ def _checksum(path: Path, source: Source) -> str:
     algorithm = source.checksum.partition(":")[0]
     if algorithm == "images":
         return f"images:{images_checksum(path, source.folder, source.unused)}"
-    hashed = hashlib.new(algorithm, usedforsecurity=False)
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            hashed.update(block)
-    return f"{algorithm}:{hashed.hexdigest()}"
+    return f"{algorithm}:{hash_file(path, algorithm)}"

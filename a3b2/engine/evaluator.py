@@ -12,6 +12,11 @@ from a3b2.records import Predictions, Scores
 CALIBRATION_BINS = 15
 
 
+def calibration_bins(confidence: np.ndarray) -> np.ndarray:
+    """The number of each prediction's bin. They have equal widths."""
+    return np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+
+
 def compute_accuracy(output: Tensor, target: Tensor, topk: tuple[int, ...] = (1,)) -> list[Tensor]:
     """Top-k accuracies in percent, as Dassl returns them."""
     logits = output[0] if isinstance(output, tuple | list) else output
@@ -51,7 +56,7 @@ class Evaluator:
             np.bincount(values, minlength=len(self.classnames)) for values in (label, prediction, label[correct])
         )
         present = total > 0
-        bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+        bins = calibration_bins(confidence)
         return Scores(
             split="val" if split == "val" else "test",
             total=len(label),

@@ -72,7 +72,7 @@ class TrainerX(TrainerBase):
         self.evaluator = Evaluator(list(self.dm.task.classnames), cfg.TEST.PER_CLASS_RESULT)
         seed_everything(cfg.SEED)
         super().__init__()
-        if vars(type(self)).get("frozen_images"):
+        if self.takes_features():
             self.dm.serve_features(self.clip)
 
     @classmethod
@@ -80,6 +80,11 @@ class TrainerX(TrainerBase):
         """A trainer that extends another one's options keeps its node."""
         declaring = [base for base in cls.__mro__ if vars(base).get("options")] or [cls]
         return cls.options_node or declaring[-1].__name__.upper()
+
+    @classmethod
+    def takes_features(cls) -> bool:
+        """Whether this very class says `frozen_images`."""
+        return vars(cls).get("frozen_images", False)
 
     @classmethod
     def fits(cls) -> bool:

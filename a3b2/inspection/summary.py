@@ -8,10 +8,11 @@ import numpy as np
 
 from a3b2.config import require
 from a3b2.data.sampling import fixed_rank, stratified_sample
-from a3b2.engine.evaluator import CALIBRATION_BINS
+from a3b2.engine.evaluator import calibration_bins
 from a3b2.errors import unknown
 from a3b2.inspection.scored import Scored
 from a3b2.records import Predictions
+from a3b2.task import as_prompted
 
 EMBEDDED_CLASSES = 20  # more colours cannot be told apart
 
@@ -45,7 +46,7 @@ def confused_pairs(confusion: Confusion) -> list[tuple[int, int]]:
 def reliability_of(predictions: Predictions) -> Reliability:
     """Over the bins of the record's calibration error."""
     label, prediction, confidence = predictions
-    bin_of = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+    bin_of = calibration_bins(confidence)
     bins, images = np.unique(bin_of, return_counts=True)
     accuracy, mean = (np.bincount(bin_of, values)[bins] / images for values in (label == prediction, confidence))
     return Reliability(bins, images, accuracy, mean)
@@ -89,9 +90,6 @@ def _sample(scored: Scored, indices: list[int], count: int) -> list[int]:
 
 
 def _labels_called(names: Sequence[str], name: str) -> list[int]:
-    def spelling(text: str) -> str:
-        return text.replace("_", " ").lower()
-
-    if labels := [label for label, known in enumerate(names) if spelling(known) == spelling(name)]:
+    if labels := [label for label, known in enumerate(names) if as_prompted(known) == as_prompted(name)]:
         return labels
     raise unknown("class of this run", name, names)

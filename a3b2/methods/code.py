@@ -12,7 +12,7 @@ from typing import Any
 from a3b2 import format1, trainers
 from a3b2.config import CONFIGS, engine_defaults
 from a3b2.data.finding import is_file
-from a3b2.files import digest, file_digest
+from a3b2.files import STORED_CHARACTERS, digest, file_digest
 from a3b2.methods.syntax import read_source
 from a3b2.shipped import is_shipped, version_of
 
@@ -62,15 +62,15 @@ def option_files_digest(*settings: Mapping[str, Any]) -> str:
     files = [path for path in paths if path.suffix and is_file(path)]
     folders = filter(os.path.isdir, paths)
     files += [path for folder in folders for path in sorted(folder.iterdir()) if path.suffix in _TEXT_DATA]
-    return digest(list(map(content_digest, files)))[:12] if files else ""
+    return digest(list(map(content_digest, files)))[:STORED_CHARACTERS] if files else ""
 
 
 def content_digest(file: Path) -> str:
     if file.suffix == ".py":
         return read_source(file).digest
     if file.suffix == ".txt":  # git may change its line endings
-        return digest([line.hex() for line in file.read_bytes().splitlines()])[:12]
-    return file_digest(file)[:12]
+        return digest([line.hex() for line in file.read_bytes().splitlines()])[:STORED_CHARACTERS]
+    return file_digest(file)[:STORED_CHARACTERS]
 
 
 def part_name(file: Path) -> str:

@@ -18,7 +18,7 @@ from a3b2.data import DatasetInfo
 from a3b2.engine import TRAINER_REGISTRY, TrainerX
 from a3b2.engine.hardware import pick_precision
 from a3b2.errors import some
-from a3b2.files import digest
+from a3b2.files import STORED_CHARACTERS, digest
 from a3b2.methods.code import TRAINERS, Code, content_digest, option_files_digest, part_name, read_code
 from a3b2.methods.recipes import Recipe, read_recipe
 from a3b2.registry import import_error
@@ -173,7 +173,8 @@ def _is_stale(file: Path, code: Code) -> bool:
 def _import_file(file: Path, code: Code) -> str:
     """Returns the module's name. Each version of a plug-in is a module of its own."""
     plugin = file.parent != TRAINERS
-    name = f"a3b2_plugin_{digest([str(file), code.version])[:12]}" if plugin else f"a3b2.trainers.{file.stem}"
+    version = digest([str(file), code.version])[:STORED_CHARACTERS]
+    name = f"a3b2_plugin_{version}" if plugin else f"a3b2.trainers.{file.stem}"
     try:
         if plugin and name not in sys.modules:
             module = sys.modules[name] = types.ModuleType(name)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from a3b2.files import digest
+from a3b2.files import STORED_CHARACTERS, digest
 
 _LABELS = ("display_name", "footnotes")  # of a trainer: they are only shown
 # By function: which argument is the path that it writes to. -1 is the object whose method it is.
@@ -33,9 +33,9 @@ def _read(text: bytes) -> Source:
     try:
         tree = ast.parse(text)
     except (SyntaxError, ValueError):  # importing it will say why
-        return Source(digest(text.hex())[:12], [], [])
+        return Source(digest(text.hex())[:STORED_CHARACTERS], [], [])
     strings = [_GAP.sub("*", string) for string in _strings(tree, _outputs(tree))]
-    return Source(digest(_plain(tree))[:12], _imports(tree), strings)
+    return Source(digest(_plain(tree))[:STORED_CHARACTERS], _imports(tree), strings)
 
 
 def _plain(node: object) -> object:

@@ -54,7 +54,7 @@ class Candidate:
 
     @property
     def on_features(self) -> bool:
-        return vars(self.run.method.load()).get("frozen_images", False)  # which is not inherited
+        return self.run.method.load().takes_features()
 
     def train(self, photos: Photos) -> ClipTrainer:
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):

@@ -103,7 +103,7 @@ def build_trainer(run: Run, precision: str = "") -> TrainerX:
     )
     if data.info.own:  # the split may be one that we made, and the user's folder is never written to
         write_atomically(run.folder / "split.json", data.split.to_json())
-    check_files(data.scored if run.evaluation or not run.trains else [*data.train_x, *data.scored])
+    check_files(data.scored if run.evaluation or not run.learns else [*data.train_x, *data.scored])
     print(f"{trainer.num_classes} classes, such as {trainer.dm.task.prompts()[0]!r}")
     return trainer
 
@@ -124,7 +124,7 @@ def _work(run: Run, start: Start) -> Record | None:
             checkpoint = read_header(run.folder / MODEL_FILE).digest
         else:
             checkpoint = ""
-            if run.trains:
+            if run.learns:
                 assert run.model is not None
                 path = find_checkpoint(run.model)
                 trainer.load_checkpoint(path)

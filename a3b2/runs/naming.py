@@ -12,7 +12,7 @@ from a3b2.clip import Backbone
 from a3b2.config import engine_defaults
 from a3b2.data import DatasetInfo
 from a3b2.engine.checkpoint import MODEL_FILE, epoch_of
-from a3b2.files import digest
+from a3b2.files import STORED_CHARACTERS, digest
 from a3b2.identity import SHORT, Column, Identity, Pairs, Row
 from a3b2.methods.method import Method
 from a3b2.methods.recipes import Recipe
@@ -32,13 +32,13 @@ def recipe_parts(method: Method, protocol: str, recipe: Recipe) -> list[tuple[st
     content = digest([settings, [case for case in cases if case[-1]], recipe.own])
     return [
         ("configs/defaults.yaml", _defaults_digest()),
-        (f"recipes/{method.id}/{protocol}", content[:12]),
+        (f"recipes/{method.id}/{protocol}", content[:STORED_CHARACTERS]),
     ]
 
 
 @functools.cache
 def _defaults_digest() -> str:
-    return digest(of_row(engine_defaults()))[:12]
+    return digest(of_row(engine_defaults()))[:STORED_CHARACTERS]
 
 
 def row_of(request: Request, recipe: Recipe, config: Mapping[str, Any], backbone: Backbone, changed: list[str]) -> Row:
@@ -56,7 +56,7 @@ def row_of(request: Request, recipe: Recipe, config: Mapping[str, Any], backbone
         overrides=_short_pairs(changed, config),
         departures=_departures(request, config),
         backbone=backbone.name,
-        weights=config["MODEL.BACKBONE.WEIGHTS"][:12],
+        weights=config["MODEL.BACKBONE.WEIGHTS"][:STORED_CHARACTERS],
     )
     if not origin:
         return row

@@ -104,7 +104,7 @@ def _plan_method(method: Method, sweep: Sweep, nodes: set[str], output: Path) ->
         try:
             training = kept_from_format1(resolve(first, output, load), output)
             require(
-                sweep.stage != "test" or not training.trains or _is_trained(training),
+                sweep.stage != "test" or not training.learns or _is_trained(training),
                 f"{training} is not trained yet: {training.folder} has no result. Train it first.",
             )
         except UserError as error:

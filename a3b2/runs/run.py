@@ -11,7 +11,7 @@ from a3b2.clip import Backbone
 from a3b2.config import flatten, require
 from a3b2.data import LoadedDataset, ensure_dataset, load_dataset
 from a3b2.engine.checkpoint import find_checkpoint
-from a3b2.files import file_digest
+from a3b2.files import STORED_CHARACTERS, file_digest
 from a3b2.identity import Identity, Row
 from a3b2.methods.method import Method
 from a3b2.runs.configure import Request, configure
@@ -32,7 +32,7 @@ class Description:
     defaults: dict[str, Any]
     display_name: str
     footnotes: list[str]
-    trains: bool  # whether it makes a model, in epochs or by `fit`
+    learns: bool  # whether it makes a model, in epochs or by `fit`
     evaluation: bool
 
 
@@ -80,7 +80,7 @@ def describe(request: Request) -> Description:
     config["DATASET.NAME"], config["MODEL.BACKBONE.NAME"] = request.dataset.name, backbone.name
     config["MODEL.BACKBONE.WEIGHTS"] = "" if backbone.repository else backbone.weights_digest()
     if cfg.MODEL.INIT_WEIGHTS:
-        config["MODEL.INIT_WEIGHTS"] = file_digest(find_checkpoint(Path(cfg.MODEL.INIT_WEIGHTS)))[:12]
+        config["MODEL.INIT_WEIGHTS"] = file_digest(find_checkpoint(Path(cfg.MODEL.INIT_WEIGHTS)))[:STORED_CHARACTERS]
     notes = [trainer.footnotes] if isinstance(trainer.footnotes, str) else trainer.footnotes
     inferred = ["The recipe is inferred, not released by the method's authors."] if recipe.origin == "inferred" else []
     return Description(
@@ -94,7 +94,7 @@ def describe(request: Request) -> Description:
         # An inherited name would pass a user's method off as the one that it extends.
         display_name=vars(trainer).get("display_name") or (method.id if method.label else method.trainer),
         footnotes=[*notes, *recipe.footnotes, *inferred] if trainer.learns() else [],
-        trains=trainer.learns(),
+        learns=trainer.learns(),
         evaluation=request.evaluation,
     )
 
@@ -140,7 +140,7 @@ def resolve(request: Request, output: Path, load: Callable[[Description], Loaded
         "stage": "evaluation" if request.evaluation else "training",
         "code": request.method.code.version,
         "files": request.method.files_digest(described.config),
-        "data": dataset.split_digest[:12] if column.split else "official",
+        "data": dataset.split_digest[:STORED_CHARACTERS] if column.split else "official",
         "template": column.template,
         "backbone's config": described.backbone.folder_digest,
         "epoch": dict(described.row.departures).get("epoch", ""),

@@ -44,7 +44,7 @@ def stored_start(run: Run, folder: Path) -> Start | None:
         if not changed and format1.names_differ(stored.format, stored.identity, run.identity):
             changed = [f"its name was {_name(stored.identity)}, is {_name(run.identity)}"]
         advice = "Choose another folder."
-        if changed and run.trains and not run.evaluation and not _differences(stored, run, SCORING_KEYS):
+        if changed and run.learns and not run.evaluation and not _differences(stored, run, SCORING_KEYS):
             advice += f" To score this model there without training it again, add --eval-only --model-dir {folder}."
         require(not changed, f"{folder} holds a run with other settings: {some(changed, 10)}. {advice}")
         return stored
@@ -68,7 +68,7 @@ def trained_elsewhere(run: Run) -> Path | None:
     Such runs differ only in the `<config>` part of their paths. A copy of this very run is passed over, since whoever
     gives one run two folders wants it repeated.
     """
-    if run.evaluation or not run.trains or run.folder.name != f"seed{run.identity.seed}":
+    if run.evaluation or not run.learns or run.folder.name != f"seed{run.identity.seed}":
         return None
     found = []
     for folder in run.folder.parent.parent.glob(f"*/{run.folder.name}"):
@@ -112,7 +112,7 @@ def finished_record(run: Run) -> Record | None:
 
 def _present_digest(run: Run, record: Record) -> str:
     if run.evaluation:
-        return model_digest(run) if run.trains else ""
+        return model_digest(run) if run.learns else ""
     model = run.folder / MODEL_FILE  # Weights may have been deleted to save space. That loses no result.
     return read_header(model).digest if model.exists() else record.digests.checkpoint
 

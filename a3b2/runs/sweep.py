@@ -49,7 +49,7 @@ def finish_chain(chain: Chain, worker: Worker, report: Callable[[Run, Outcome], 
             return not finished_record(run)
         return True
 
-    trained = finish(chain.training, chain.training.trains and any(map(is_pending, chain.evaluations)))
+    trained = finish(chain.training, chain.training.learns and any(map(is_pending, chain.evaluations)))
     report(chain.training, trained)
     for run in chain.evaluations:
         report(run, Outcome("failed", "Its training run failed.") if trained.status == "failed" else finish(run))
@@ -57,7 +57,7 @@ def finish_chain(chain: Chain, worker: Worker, report: Callable[[Run, Outcome], 
 
 def _announce(run: Run, start: Start) -> None:
     """Called in the process that does the work, since only that knows its device."""
-    is_trained = run.trains and (run.folder / MODEL_FILE).exists()
+    is_trained = run.learns and (run.folder / MODEL_FILE).exists()
     device = hardware.describe(hardware.pick_device(run.cfg))
     say(f"{STARTED}{run}: {device}, {start.precision}{', already trained' if is_trained else ''}")
 

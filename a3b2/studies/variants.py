@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from a3b2.config import require
 from a3b2.files import digest
+from a3b2.identity import SHORT
 from a3b2.output_parser.aggregating.studies import Folders
 from a3b2.runs.methods import Catalog
 from a3b2.runs.naming import folder_name
@@ -62,7 +63,7 @@ class Planner:
 
     def folder_for(self, plan: Plan) -> Path:
         """Named after its runs, so that the same study on other data or settings overwrites nothing."""
-        tag = digest(sorted(f"{run} {run.identity.row.backbone}" for run in plan.runs))[:6]
+        tag = digest(sorted(f"{run} {run.identity.row.backbone}" for run in plan.runs))[:SHORT]
         return self.output / "studies" / folder_name(self.study.name, self.sweep.protocol, tag)
 
 

@@ -1,11 +1,11 @@
 """From the names that a user types to rows and data sets. Every name that `a3b2 run` takes is known here too."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from a3b2 import papers
 from a3b2.errors import unknown
+from a3b2.identity import own_id
 from a3b2.output_parser import names
 from a3b2.output_parser.aggregating.naming import DataSet, NamedRun
 from a3b2.output_parser.aggregating.rows import Row, RowKey
@@ -72,7 +72,7 @@ def datasets_called(runs: Collection[NamedRun], name: str) -> list[DataSet]:
     """By a column's title, or all columns of a data set by its id, its class or the path to one's own images."""
     classes = {run.data: run.dataset_class for run in runs}
     path = Path(name).expanduser().resolve()
-    own = {plain("-".join(["own", *re.findall(r"\w+", part)])[:60]) for part in (path.name, path.stem)}
+    own = {plain(own_id(part)) for part in (path.name, path.stem)}
     found = (
         [data for data in classes if data.tags and name.lower() in (data.title.lower(), data.name.lower())]
         or [data for data in classes if names.dataset_id(name) in (data.id, classes[data].lower())]

@@ -4,9 +4,9 @@ import unicodedata
 
 import pytest
 
-from a3b2.data import check_files, find_dataset, loading
+from a3b2.data import check_files, find_dataset
 from a3b2.data.class_names import read_class_names
-from a3b2.errors import UserError
+from a3b2.errors import UserError, warn_once
 from tests.data.support import data_command, load, rows, snapshot
 from tests.trees import write_image
 
@@ -15,7 +15,7 @@ CLASSES = ("café au lait", "green_tea", "train")
 
 @pytest.fixture(autouse=True)
 def fresh_warnings():
-    loading._warn_once.cache_clear()
+    warn_once.cache_clear()
 
 
 def make_classes(folder, count=10, first=0):
