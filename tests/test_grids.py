@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from statistics import harmonic_mean
 
 import pytest
@@ -92,6 +93,18 @@ def test_a_repositorys_winner_is_found_again_by_the_printed_arguments(lab, study
     same = ("--protocol", "fewshot", "--datasets", "eurosat", "--seeds", 1, "--shots", 2)
     again = lab.cli("run", "--plugin", checkout, "--methods", "dassl_repository", *same, *arguments)
     assert "0 done, 1 skipped" in again
+
+
+@pytest.mark.slow
+def test_a_grid_can_vary_a_key_that_the_repositorys_train_py_does_not_declare(lab, study, tmp_path):
+    checkout = shutil.copytree(REPO / "tests/dassl_repository", tmp_path / "forgetful")
+    trainer = checkout / "trainers/offset.py"
+    trainer.write_text(trainer.read_text().replace("cfg.TRAINER.OFFSET.GAIN", "cfg.TRAINER.OFFSET.UNDECLARED"))
+    grid = "plugin: forgetful\nmethod: forgetful\ngrid: {TRAINER.OFFSET.UNDECLARED: [2]}"
+    printed = study(grid, "--protocol", "fewshot")
+    (validated,), (tested,) = records(lab, "val"), records(lab, "test")
+    assert tested.digests.checkpoint == validated.digests.checkpoint
+    assert "TRAINER.OFFSET.UNDECLARED 2" in re.search("`a3b2 run` as (.*)", printed)[1]
 
 
 def test_nothing_is_tested_while_a_point_has_failed(lab, study):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from yacs.config import CfgNode
 
@@ -43,8 +43,14 @@ class Request:
     trained: Header | None = None  # of that checkpoint, whose settings then come before the recipe's
 
 
-def configure(request: Request, recipe: Recipe) -> tuple[CfgNode, Backbone, list[str]]:
-    """Also returns the keys by which the overrides depart from the recipe, or from the checkpoint."""
+class Configured(NamedTuple):
+    cfg: CfgNode
+    backbone: Backbone
+    changed: list[str]  # the keys by which the overrides depart from the recipe, or from the checkpoint
+    added: list[str]  # the keys that exist only because of the overrides, as a Dassl trainer allows
+
+
+def configure(request: Request, recipe: Recipe) -> Configured:
     method, trainer, dataset = request.method, request.method.load(), request.dataset
     trained_on = request.source.dataset if request.source else dataset.id
     setup = Setup(
@@ -97,7 +103,7 @@ def configure(request: Request, recipe: Recipe) -> tuple[CfgNode, Backbone, list
     trainer.check(cfg, backbone)
     if trainer.is_class_specific(cfg):
         _require_own_classes(request)
-    return cfg, backbone, changed
+    return Configured(cfg, backbone, changed, added=[key for key in overridden if key not in before])
 
 
 def _require_own_classes(request: Request) -> None:

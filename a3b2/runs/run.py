@@ -30,6 +30,7 @@ class Description:
     row: Row
     config: dict[str, Any]  # by dotted key, with names and digests in place of this machine's paths
     defaults: dict[str, Any]
+    added_keys: list[str]  # that only the overrides bring
     display_name: str
     footnotes: list[str]
     learns: bool  # whether it makes a model, in epochs or by `fit`
@@ -75,7 +76,7 @@ def describe(request: Request) -> Description:
     recipe = method.recipe(request.protocol, request.config_file)
     if request.shipped_options and method.node and not recipe.own:
         recipe = recipe.with_options_of(method.recipe(request.protocol))
-    cfg, backbone, changed = configure(request, recipe)
+    cfg, backbone, changed, added = configure(request, recipe)
     config = {key: value for key, value in flatten(cfg).items() if key not in PATH_KEYS}
     config["DATASET.NAME"], config["MODEL.BACKBONE.NAME"] = request.dataset.name, backbone.name
     config["MODEL.BACKBONE.WEIGHTS"] = "" if backbone.repository else backbone.weights_digest()
@@ -91,6 +92,7 @@ def describe(request: Request) -> Description:
         row=row_of(request, recipe, config, backbone, changed),
         config=config,
         defaults=method.flat_defaults | {"code": "", "files": "", "template": "", "epoch": "", "backbone's config": ""},
+        added_keys=added,
         # An inherited name would pass a user's method off as the one that it extends.
         display_name=vars(trainer).get("display_name") or (method.id if method.label else method.trainer),
         footnotes=[*notes, *recipe.footnotes, *inferred] if trainer.learns() else [],

@@ -16,7 +16,6 @@ from a3b2.studies.recipe_file import write_recipe
 from a3b2.studies.variants import Planned, Planner
 
 SEARCH, CHOSEN = "Search", "Chosen"  # the titles of its panels
-_FLAGS = "FLAGS."  # begins the keys that a repository takes as flags of its train.py, and not from a YAML
 _BACKBONE_KEYS = ("MODEL.BACKBONE.NAME", "MODEL.BACKBONE.WEIGHTS")
 
 
@@ -75,7 +74,9 @@ class Search:
         kept = of_row(resolved) | {key: resolved[key] for key in _BACKBONE_KEYS}
         chosen = {key: value for key, value in kept.items() if key.upper() in given}
         recipe = run.method.recipe(run.request.protocol, run.request.config_file)
-        in_yaml = {key: value for key, value in chosen.items() if not key.startswith(_FLAGS)}
+        # A repository's train.py refuses a YAML with one of its flags, or with a key that it does not declare.
+        only_as_pairs = run.added_keys if recipe.varies_all else []
+        in_yaml = {key: value for key, value in chosen.items() if key not in only_as_pairs}
         write_recipe(file, recipe, in_yaml, self.footnote, choice.account)
         return of_row(chosen) if recipe.varies_all else {}
 
