@@ -30,7 +30,7 @@ class Bench:
 
     def compare(self, ours: Spec, classes: int) -> Row:
         run = ours.run("caltech101")
-        batch = run.cfg.DATALOADER.TRAIN_X.BATCH_SIZE if run.trains else 0
+        batch = run.cfg.DATALOADER.TRAIN_X.BATCH_SIZE if ours.method.load().trains else 0
         # CoCoOp encodes every class for every image, so a few images show its rate.
         images = max(min(self.test_images, 200 // classes), 1) if ours.method.id == "cocoop" else self.test_images
         work, peer = Work("caltech101", classes, batch, images, self.repeats), peer_of(ours, self.peers)

@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from a3b2.clip import Access
 from a3b2.clip.open_clip_model import open_clip_model
 from a3b2.clip.tokenizer import tokenizer_of
 from a3b2.compat.method import DasslMethod
@@ -28,8 +29,6 @@ from benchmarks.authors import ADAPTERS, Authors, checkouts_for, is_plugin
 from benchmarks.seeded import class_names
 
 CASES = Path(__file__).parent.parent / "tests" / "reference"  # they name each method's official YAML and flags
-FROZEN_TEXT_TOWER = {"zsclip", "zsclip_ensemble", "clip_adapter"}
-FROZEN_IMAGE_TOWER = {*FROZEN_TEXT_TOWER, "coop", "cocoop", "kgcoop", "prograd", "tcp"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,14 +152,18 @@ class Plain:
         self.model = plain_model(run.backbone).requires_grad_(False).to(self.device, self.dtype)
         rows = tokenizer_of(run.backbone).rows(Task(class_names(classes)).prompts())
         self.ids = torch.tensor([row + [0] * (run.backbone.context_length - len(row)) for row in rows]).to(self.device)
-        self.text = self.model.encode_text(self.ids, True) if run.method.id in FROZEN_TEXT_TOWER else None
+        trainer = run.method.load()
+        self.text = self.model.encode_text(self.ids, True) if trainer.needs == Access.FEATURES else None
         # A gradient for a tower's positions takes a backward pass through all of it.
         image_positions, text_positions = (
             next(tensor for name, tensor in tower.named_parameters() if re.search("pos(itional)?_embed", name))
             for tower in (self.model.visual, getattr(self.model, "text", self.model))
         )
-        tuned = [self.model.logit_scale, *([image_positions] if run.method.id not in FROZEN_IMAGE_TOWER else [])]
-        tuned += [text_positions] if self.text is None else []
+        tuned = [self.model.logit_scale]
+        if not trainer.takes_features():
+            tuned.append(image_positions)
+        if self.text is None:
+            tuned.append(text_positions)
         self.optimizer = torch.optim.SGD([tensor.requires_grad_() for tensor in tuned], 0.0, momentum=0.9)
 
     def step(self, images: Tensor, labels: Tensor) -> None:

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from tests.lab import REPO
+from benchmarks.subjects import Plain
+from tests.lab import REPO, resolve
 
 
 @pytest.mark.slow
@@ -15,6 +16,13 @@ def test_it_prints_ratios_against_the_plain_baseline(lab):
     measured = dict(zip(rows[0], rows[2], strict=True))
     assert (measured["method"], measured["peer"], measured["batch"]) == ("coop", "plain", "32")
     assert all(float(measured[column]) > 0 for column in ("operators", "peer's", "step x", "eval x", "GB", "% of rate"))
+
+
+@pytest.mark.parametrize(("method", "towers"), [("taskres", 0), ("coop", 1), ("clip_lora", 2)])
+def test_the_plain_baseline_goes_backward_only_through_the_towers_that_the_method_tunes(method, towers, lab):
+    plain = Plain(resolve(method, protocol="fewshot", settings={"MODEL.BACKBONE.NAME": str(lab.backbone)}), classes=2)
+    _, *positions = plain.optimizer.param_groups[0]["params"]
+    assert len(positions) == towers
 
 
 def test_the_gpu_check_runs_shortened_on_a_cpu(lab):
