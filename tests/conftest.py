@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,13 @@ def _folder(variable, contents):
     if not os.environ.get(variable):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"set {variable} to a folder with {contents}")
     return Path(os.environ[variable]).resolve()
+
+
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    """Random inputs must not depend on which tests a process ran before."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

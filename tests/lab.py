@@ -1,5 +1,6 @@
 """Using the product as people do, on the tiny CLIP and the tiny data."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -8,11 +9,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import a3b2
 from a3b2.data import find_dataset
 from a3b2.data.manager import DataManager
+from a3b2.engine import TrainerX
 from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint
 from a3b2.identity import Column
 from a3b2.records import read_predictions, read_record
@@ -27,6 +30,7 @@ METHODS = [method.id for method in find_methods().methods]
 SHIPPED = [method.id for method in find_methods().methods if method.shipped]
 WITH_EPOCHS = [method.id for method in find_methods().methods if method.load().trains]
 TRAINED = [method.id for method in find_methods().methods if method.id in WITH_EPOCHS and method.serves("base2new")]
+ON_FEATURES = ["linear_probe", "tip_adapter", "tip_adapter_f", "taskres", "gda", "clap"]  # in the manual's order
 CPU = torch.device("cpu")
 
 
@@ -176,3 +180,22 @@ class Lab:
         )
         assert done.returncode == status, done.stdout
         return done.stdout
+
+
+@contextlib.contextmanager
+def interrupted_at(epoch):
+    """The run inside stops before this epoch. It leaves a resume file also on a GPU, which writes them less often."""
+
+    def stop(trainer):
+        if trainer.epoch == epoch:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("a3b2.engine.trainer.resume_interval", lambda device: 0)
+        patch.setattr(TrainerX, "before_epoch", stop)
+        yield
+
+
+def replace_in(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))

@@ -12,7 +12,7 @@ import pytest
 
 from a3b2.photos.candidates import BACKBONE
 from a3b2.trainers.mmrl import MMRL
-from tests.lab import METHODS, REPO, copy_checkout, resolve, trainer_for
+from tests.lab import ON_FEATURES, REPO, SHIPPED, copy_checkout, replace_in, resolve, trainer_for
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(bash|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -26,10 +26,8 @@ SLOW = ("protocols.md", "inspect.md")  # quicker tests cover their commands
 )
 def test_examples_run(page, lab, tmp_path):
     checkout = copy_checkout(tmp_path / "checkout")
-    defaults = checkout / "configs/defaults.yaml"
-    defaults.write_text(defaults.read_text().replace("NAME: ViT-B/16", f"NAME: {lab.backbone}"))
-    candidates = checkout / "a3b2/photos/candidates.py"
-    candidates.write_text(candidates.read_text().replace(BACKBONE, str(lab.backbone)))
+    replace_in(checkout / "configs/defaults.yaml", "NAME: ViT-B/16", f"NAME: {lab.backbone}")
+    replace_in(checkout / "a3b2/photos/candidates.py", BACKBONE, str(lab.backbone))
     shutil.copytree(lab.root / "dtd/images", checkout / "photos")
     programs = checkout / ".venv/bin"
     programs.mkdir(parents=True)
@@ -63,9 +61,8 @@ def test_links_lead_somewhere(page):
 def test_the_table_of_methods_is_true():
     text = (REPO / "docs/methods.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| `(\w+)` \| [^|]+ \| ([\d,]+) \|([^|]*)\|", text, re.MULTILINE)
-    assert len(rows) == 19
+    assert sorted(row[0] for row in rows) == sorted(set(SHIPPED) - set(ON_FEATURES))
     for method, trainer_name, count, budget in rows:
-        assert method in METHODS
         trainer, cfg = trainer_for(method, ("cat", "dog")), resolve(method).cfg
         assert type(trainer).__name__ == trainer_name
         assert f"{sum(tensor.numel() for tensor in trainer.trainable().values()):,}" == count

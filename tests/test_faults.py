@@ -11,10 +11,10 @@ import time
 import numpy as np
 import pytest
 
-from a3b2.engine import TrainerX, hardware
+from a3b2.engine import hardware
 from a3b2.records import DamagedFile, read_predictions, read_record
 from tests.killer import POINTS
-from tests.lab import REPO, assert_equal_outputs, assert_equal_runs
+from tests.lab import REPO, assert_equal_outputs, assert_equal_runs, interrupted_at
 
 
 @pytest.mark.parametrize(("kills", "seeds"), [(len(POINTS), "1"), pytest.param(30, "0,1,2,3", marks=pytest.mark.slow)])
@@ -52,20 +52,15 @@ def test_a_script_stopped_by_a_signal_is_finished_by_the_same_command(lab, numbe
     assert_equal_outputs(lab.output, lab.elsewhere().output)
 
 
-def interrupt(lab, monkeypatch, **options):
-    def stop_in_second_epoch(trainer):
-        if trainer.epoch == 1:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(TrainerX, "before_epoch", stop_in_second_epoch)
+def interrupt(lab, **options):
+    with interrupted_at(1):
         lab.run(**options)
 
 
-def test_a_resumed_run_keeps_its_loss_scale(lab, monkeypatch):
+def test_a_resumed_run_keeps_its_loss_scale(lab):
     settings = {"TRAINER.MMADAPTER.DROP_OVERFLOWS": True, "OPTIM.MAX_EPOCH": 8, "DATALOADER.TRAIN_X.BATCH_SIZE": 2}
     options = {"methods": "mma", "settings": settings | {"DEVICE": "cpu"}}
-    interrupt(lab, monkeypatch, **options)
+    interrupt(lab, **options)
     resumed, plain = (each.run(**options)[0] for each in (lab, lab.elsewhere()))
     dropped = read_record(resumed).curves["dropped"]
     assert dropped[0] == 1 > dropped[-1]
@@ -74,7 +69,7 @@ def test_a_resumed_run_keeps_its_loss_scale(lab, monkeypatch):
 
 def test_precision_is_fixed_when_a_run_starts(lab, monkeypatch):
     monkeypatch.setattr(hardware, "cpu_multiplies_bf16", lambda: False)
-    interrupt(lab, monkeypatch, settings={"DEVICE": "cpu"})
+    interrupt(lab, settings={"DEVICE": "cpu"})
     monkeypatch.setattr(hardware, "cpu_multiplies_bf16", lambda: True)
     assert read_record(lab.run(settings={"DEVICE": "cpu"})[0]).precision == "fp32"
 
@@ -90,8 +85,8 @@ def flip(path):
 
 
 @pytest.mark.parametrize(("name", "damage"), [("resume.pt", cut), ("resume.pt", flip), ("run.json", cut)])
-def test_damage_to_an_unfinished_run(lab, monkeypatch, name, damage):
-    interrupt(lab, monkeypatch)
+def test_damage_to_an_unfinished_run(lab, name, damage):
+    interrupt(lab)
     damage(next(lab.output.rglob(name)))
     lab.run()
     lab.elsewhere().run()

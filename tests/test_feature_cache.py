@@ -183,6 +183,7 @@ def test_it_is_capped_and_can_be_cleared(lab, monkeypatch):
 
 
 def test_a_locked_cache_is_waited_for_once(monkeypatch):
+    monkeypatch.setattr(cache, "_PAUSE_SECONDS", 1e9)
     cache.store({b"key": b"value"})
     with contextlib.closing(sqlite3.connect(cache.cache_file())) as other:
         other.execute("BEGIN EXCLUSIVE")

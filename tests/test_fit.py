@@ -14,10 +14,9 @@ from a3b2.errors import UserError
 from a3b2.records import RESULT_FILE, read_predictions, read_record
 from a3b2.runs.methods import find_methods
 from a3b2.task import Task
-from tests.lab import REPO, assert_equal_runs, resolve
+from tests.lab import ON_FEATURES, REPO, assert_equal_runs, interrupted_at, resolve
 from tests.tiny import write_family
 
-SIX = ["linear_probe", "tip_adapter", "tip_adapter_f", "taskres", "gda", "clap"]
 PROTOTYPES = """
 import torch
 from torch import nn
@@ -172,7 +171,7 @@ def test_a_class_finds_its_own_label_or_none(trained, data):
     assert Task((*names, "z")).labels_among(trained) == [*by_name, None]
 
 
-@pytest.mark.parametrize("method", SIX)
+@pytest.mark.parametrize("method", ON_FEATURES)
 def test_imagenets_variants_take_their_rows_even_where_two_classes_share_a_name(lab, method):
     source, target = lab.run(method, "imagenet_a", few_views(method), protocol="domaingen")
     record = read_record(source)
@@ -193,7 +192,7 @@ def test_imagenets_variants_take_their_rows_even_where_two_classes_share_a_name(
 
 @pytest.mark.parametrize("protocol", ["base2new", "xdataset"])
 def test_other_classes_are_refused_before_any_work_and_all_passes_over_them(lab, protocol):
-    unable = [method for method in SIX if (method, protocol) != ("gda", "base2new")]
+    unable = [method for method in ON_FEATURES if (method, protocol) != ("gda", "base2new")]
     output = lab.sweep("--methods", ",".join(unable), "--protocol", protocol, status=1)
     assert all(f"{method} trains tensors for each class" in output for method in unable)
     assert not lab.output.exists()
@@ -205,7 +204,7 @@ def test_all_passes_over_the_methods_that_a_resnet_cannot_run_and_names_them(lab
     write_family(tmp_path / "resnet", "resnet")
     lab.backbone = tmp_path / "resnet"
     plan = lab.sweep("--methods", "all", "--protocol", "fewshot", "--dry-run", "TRAINER.TCP.BLOCK", 2)
-    assert "0 cannot start" in plan and all(f"to do {method} " in plan for method in ("coop", *SIX))
+    assert "0 cannot start" in plan and all(f"to do {method} " in plan for method in ("coop", *ON_FEATURES))
     assert "to do a3b2" not in plan and "under fewshot on resnet: a3b2, clip_lora," in caplog.text
 
 
@@ -226,16 +225,14 @@ def test_records_and_tables_count_validation_labels_and_the_scored_split_chooses
 def test_an_interrupted_run_and_a_saved_model_end_as_a_plain_run(lab, monkeypatch, method):
     settings = few_views(method) | {"OPTIM.MAX_EPOCH": 3, "DATALOADER.TRAIN_X.BATCH_SIZE": 5}
     (plain,) = lab.elsewhere().run(method, "dtd", settings, protocol="fewshot")
-    trainer = find_methods().find(method).load()
-    with monkeypatch.context() as patch, pytest.raises(UserError, match="ZeroDivisionError"):
-        patch.setattr(trainer, "before_epoch", lambda self: 1 / (2 - self.epoch), raising=False)
+    with interrupted_at(2):
         lab.run(method, "dtd", settings, protocol="fewshot")
     (resumed,) = lab.run(method, "dtd", settings, protocol="fewshot")
     assert "Resuming after epoch 2" in (resumed / "log.txt").read_text()
     assert_equal_runs(plain, resumed)
 
     (resumed / RESULT_FILE).unlink()
-    monkeypatch.setattr(trainer.model_class, "fit", None)
+    monkeypatch.setattr(find_methods().find(method).load().model_class, "fit", None)
     lab.run(method, "dtd", settings, protocol="fewshot")
     assert_equal_runs(plain, resumed)
     costs = [read_record(folder).cost for folder in (plain, resumed)]
@@ -249,7 +246,7 @@ def test_gda_serves_novel_classes_from_its_base_samples(lab):
 
 
 @pytest.mark.parametrize("counts", [(9, 1, 4), (3, 7)], ids=str)
-@pytest.mark.parametrize("method", SIX)
+@pytest.mark.parametrize("method", ON_FEATURES)
 def test_it_learns_from_given_features_with_unequal_shots(lab, method, counts, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = {"OPTIM.MAX_EPOCH": 30, **({"OPTIM.LR": 0.2} if method == "taskres" else {})}
@@ -310,7 +307,7 @@ def test_the_authors_checkpoints_load(lab, tmp_path, method, name):
 def test_the_manuals_table_is_true():
     section = (REPO / "docs/methods.md").read_text().partition("## Methods on frozen features")[2].partition("\n## ")[0]
     rows = [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in section.splitlines() if line[:3] == "| `"]
-    assert [row[0] for row in rows] == SIX
+    assert [row[0] for row in rows] == ON_FEATURES
     for method, name, _, _, views, budget, validation in rows:
         run = resolve(method, protocol="fewshot")
         trainer, options = run.method.load(), run.cfg.TRAINER[run.method.node]

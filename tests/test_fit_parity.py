@@ -9,13 +9,13 @@ from a3b2.data import Datum
 from a3b2.data.batches import encode
 from a3b2.engine import Labelled, Shots
 from tests.cases import SHIPPED
-from tests.lab import trainer_for
+from tests.lab import ON_FEATURES, trainer_for
 
 FOLDER = SHIPPED / "frozen"
 INPUTS = json.loads((FOLDER / "inputs.json").read_text())
 RUNS = [
     pytest.param(method, run, id=f"{method}-{run['dataset']}-{run.get('protocol', 'fewshot')}")
-    for method in ("linear_probe", "tip_adapter", "tip_adapter_f", "taskres", "gda", "clap")
+    for method in ON_FEATURES
     for run in json.loads((FOLDER / f"{method}.json").read_text())["runs"]
 ]
 LOGITS, LOSS = 2e-4, 1e-4

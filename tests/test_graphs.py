@@ -5,12 +5,12 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from a3b2.engine import ClipTrainer, TrainerX
+from a3b2.engine import ClipTrainer
 from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint
 from a3b2.records import read_record
 from benchmarks.operators import Operators
 from tests.fake_gpu import graphs_on_the_cpu
-from tests.lab import SHIPPED, WITH_EPOCHS
+from tests.lab import SHIPPED, WITH_EPOCHS, interrupted_at
 from tests.plugin import write_plugin
 
 GPU = torch.cuda.is_available()
@@ -97,16 +97,11 @@ def test_a_graph_trains_as_plain_steps_do(shallow_lab, method, precision):
 
 @pytest.mark.usefixtures("graphs")
 @pytest.mark.parametrize("method", ["a3b2", "maple"] if GPU else ["coop"])
-def test_a_graphed_run_resumes(shallow_lab, monkeypatch, method):
+def test_a_graphed_run_resumes(shallow_lab, method):
     lab = shallow_lab
     settings = {"PRECISION": "fp16", "OPTIM.MAX_EPOCH": 7, "TRAIN.CHECKPOINT_FREQ": 1, "TRAIN.CUDA_GRAPH": True}
 
-    def stop(trainer):
-        if trainer.epoch == 5:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(TrainerX, "before_epoch", stop)
+    with interrupted_at(5):
         train(lab, method, settings)
     resumed = train(lab, method, settings)
     assert "Resuming after epoch 5" in log_of(resumed)

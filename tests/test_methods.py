@@ -175,8 +175,10 @@ def test_mma_drops_overflowing_steps_whole_and_then_steps_as_usual(lab, device, 
     dropping = lab.trainer("mma", settings=settings | {"TRAINER.MMADAPTER.DROP_OVERFLOWS": True})
     plain = lab.trainer("mma", settings=settings)
     assert next(number for number in range(30) if not step(dropping, IMAGES, LABELS)["dropped"]) > 0
-    while not any(state["momentum_buffer"].any() for state in plain.optim.state.values()):  # fp16 drops steps too
+    for _ in range(30):  # fp16 drops steps too
         step(plain, IMAGES, LABELS)
+        if any(state["momentum_buffer"].any() for state in plain.optim.state.values()):
+            break
     # Scaling by a power of two is exact, unless small gradients underflow in fp16.
     tolerance = {"rtol": 0, "atol": 0} if device == "cpu" and precision != "fp16" else {"rtol": 0, "atol": 1e-4}
     torch.testing.assert_close(dropping.trainable(), plain.trainable(), **tolerance)

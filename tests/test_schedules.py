@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from a3b2.engine import ClipTrainer, TrainerX
+from a3b2.engine import ClipTrainer
 from a3b2.records import read_record
-from tests.lab import assert_equal_runs
+from tests.lab import assert_equal_runs, interrupted_at
 
 # Three base classes at two shots: an epoch is three steps.
 BY_STEP = {
@@ -48,13 +48,8 @@ def test_training_ends_at_the_first_limit_and_follows_torchs_cosine(lab, rates, 
     assert len(record.curves["loss"]) == len(rates[::3])
 
 
-def test_a_resumed_run_continues_on_the_curve(lab, monkeypatch):
-    def stop(trainer):
-        if trainer.epoch == 2:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(TrainerX, "before_epoch", stop)
+def test_a_resumed_run_continues_on_the_curve(lab):
+    with interrupted_at(2):
         lab.run("clip_adapter", "dtd", BY_STEP | {"DEVICE": "cpu"})
     resumed, whole = (at.run("clip_adapter", "dtd", BY_STEP | {"DEVICE": "cpu"})[0] for at in (lab, lab.elsewhere()))
     assert "Resuming after epoch 2" in (resumed / "log.txt").read_text()

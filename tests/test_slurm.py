@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import signal
 import socket
@@ -57,7 +58,8 @@ def slurm(monkeypatch):
 
 
 def command(lab, *arguments):
-    script = ("bash", "-c", f'source {REPO}/scripts/common.sh; LAST_COMMAND=1 a3b2 "$@"', "a3b2", "run")
+    common = shlex.quote(str(REPO / "scripts/common.sh"))
+    script = ("bash", "-c", f'source {common}; LAST_COMMAND=1 a3b2 "$@"', "a3b2", "run")
     return (*script, "--datasets", "dtd", "--backbone", lab.backbone, "--shots", 2, *arguments)
 
 

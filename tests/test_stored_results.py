@@ -120,7 +120,8 @@ def study_table(name, data_root, scratch):
     output = shutil.copytree(SAMPLED, scratch / name)
     command = ("study", name, "--datasets", "eurosat", "--eval-sample", 2000, "--root", data_root, "--output", output)
     assert " 0 to do, 0 cannot start" in invoke(*command, "--seeds", "1,2,3", "--dry-run").stdout
-    invoke(*command, "--seeds", "1,2,3")
+    result = invoke(*command, "--seeds", "1,2,3")
+    assert result.exit_code == 0, result.output
     (file,) = output.glob(f"studies/*/{name}.csv")
     rows = pd.read_csv(file).query("dataset == 'eurosat'").groupby("label", sort=False)
     return lines([label, *map(spread, cells.itertuples())] for label, cells in rows)

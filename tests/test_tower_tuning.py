@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from a3b2.data import find_dataset
 from a3b2.data.sampling import one_class_batches
-from a3b2.engine import ClipTrainer, TrainerX
+from a3b2.engine import ClipTrainer
 from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint
 from a3b2.records import read_record
 from a3b2.task import PHOTO
 from a3b2.trainers.skip_tuning import TEMPLATES, keep_probabilities
 from tests.cases import noise, shipped_case
-from tests.lab import assert_equal_runs, logits_of, randomise, resolve, step
+from tests.lab import assert_equal_runs, interrupted_at, logits_of, randomise, resolve, step
 from tests.test_schedules import torchs_cosine
 
 IMAGES = torch.randn(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -67,14 +67,9 @@ def test_the_budgets_in_steps(method, per_shot, protocol):
         *(pytest.param(method, 1, marks=pytest.mark.slow) for method in ("two_stage", "clip_lora", "skip_tuning")),
     ],
 )
-def test_a_resumed_run_equals_a_whole_one(lab, monkeypatch, method, stop):
-    def interrupt(trainer):
-        if trainer.epoch == stop:
-            raise KeyboardInterrupt
-
+def test_a_resumed_run_equals_a_whole_one(lab, method, stop):
     settings = {"DEVICE": "cpu", "OPTIM.LR": 0.01} if method == "skip_tuning" else SHORT
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(TrainerX, "before_epoch", interrupt)
+    with interrupted_at(stop):
         lab.run(method, "dtd", settings)
     resumed, whole = (at.run(method, "dtd", settings)[0] for at in (lab, lab.elsewhere()))
     assert f"Resuming after epoch {stop}" in (resumed / "log.txt").read_text()

@@ -86,7 +86,7 @@ def test_the_trainer_reads_the_runs_device_and_stays_on_it(toy, extend):
     assert "* total: 18" in toy.run(toy.training("USE_CUDA", False))
 
 
-def test_a_run_from_before_the_config_was_resolved_so_is_never_taken_for_a_new_one(toy):
+def test_a_run_of_revision_1_is_never_taken_for_a_new_one(toy):
     toy.write()
     toy.run()
     for name in ("run.json", "result.json"):

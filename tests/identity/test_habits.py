@@ -7,7 +7,7 @@ import pytest
 
 import a3b2
 from a3b2.records import read_record
-from tests.lab import copy_checkout
+from tests.lab import copy_checkout, replace_in
 from tests.plugin import BASELINE, write_plugin
 
 OTHER_SIGN = ("+ self.options", "- self.options")
@@ -26,11 +26,6 @@ def photos_in(lab, folder, *left_out):
 
 def add_class(lab, photos, name="car"):
     shutil.copytree(lab.root / "dtd/images" / name, photos / name)
-
-
-def replace_in(file, old, new):
-    assert old in file.read_text()
-    file.write_text(file.read_text().replace(old, new))
 
 
 def test_an_ablation_never_ranks_old_and_new_code_without_a_word(lab, tmp_path):
@@ -109,7 +104,7 @@ def test_an_edited_shipped_recipe_says_so_and_the_real_one_keeps_its_name(lab, c
 def test_a_docstring_trains_nothing_again_and_an_edit_only_the_methods_that_use_it(lab, checkout):
     lab.run(["kgcoop", "a3b2"], "dtd", {"OPTIM.MAX_EPOCH": 1}, shots=1, **FEW)
     coop = checkout / "trainers/coop.py"
-    coop.write_text(coop.read_text().replace('"""CoOp', '# mine\n\n"""My notes on CoOp', 1))
+    replace_in(coop, '"""CoOp', '# mine\n\n"""My notes on CoOp')
     assert "0 done, 2 skipped" in lab.commands(checkout, sweep(lab, "kgcoop,a3b2"))[0]
     replace_in(coop, "replace(1, self.ctx)", "replace(1, 2 * self.ctx)")
     assert "1 done, 1 skipped" in lab.commands(checkout, sweep(lab, "kgcoop,a3b2"))[0]

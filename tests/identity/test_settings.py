@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from a3b2.runs.naming import folder_name
@@ -18,6 +18,8 @@ def test_a_new_key_at_its_default_invalidates_no_old_run():
 
 
 @given(st.text(min_size=1), st.text(min_size=1))
+@example("a/b", "a b")
+@example("x" * 300 + "a", "x" * 300 + "b")
 def test_different_variants_get_different_folders_of_one_level(first, second):
     names = folder_name("recipe", first), folder_name("recipe", second)
     assert (names[0] == names[1]) == (first == second)
