@@ -63,8 +63,11 @@ def published(*cell):
 
 
 def quoted(*cell):
-    row = published(*cell)
-    return f"{row.published:.2f}" + "†" * bool(row.published_variant) if row else "–"
+    return marked(published(*cell))
+
+
+def marked(figure):
+    return f"{figure.published:.2f}" + "†" * bool(figure.published_variant) if figure else "–"
 
 
 def methods_on(dataset):
@@ -99,10 +102,10 @@ def spread(row):
 
 
 def few_shot_table():
-    figures = preferred_figures().set_index(CELL).published.map("{:.2f}".format)
+    figures = {row.Index: row for row in preferred_figures().set_index(CELL).itertuples()}
     return lines(
         [row.backbone, row.shots, f"`{row.method}`", row.dataset, row.n, spread(row)]
-        + [figures.get(tuple(getattr(row, key) for key in CELL), "–")]
+        + [marked(figures.get(tuple(getattr(row, key) for key in CELL)))]
         for row in printed().query("protocol == 'fewshot' and dataset in @BOUNDS").itertuples()
     )
 
