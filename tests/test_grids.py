@@ -12,7 +12,7 @@ from a3b2.errors import UserError
 from a3b2.output_parser.rendering import studies
 from a3b2.records import read_record
 from a3b2.studies.declaration import read_study
-from tests.lab import REPO
+from tests.lab import REPO, replace_in
 from tests.plugin import write_plugin
 
 GRID = "plugin: mine.py\nmethod: Shift\ngrid: {OPTIM.LR: [1e-6, 0.3]}\n"
@@ -98,8 +98,7 @@ def test_a_repositorys_winner_is_found_again_by_the_printed_arguments(lab, study
 @pytest.mark.slow
 def test_a_grid_can_vary_a_key_that_the_repositorys_train_py_does_not_declare(lab, study, tmp_path):
     checkout = shutil.copytree(REPO / "tests/dassl_repository", tmp_path / "forgetful")
-    trainer = checkout / "trainers/offset.py"
-    trainer.write_text(trainer.read_text().replace("cfg.TRAINER.OFFSET.GAIN", "cfg.TRAINER.OFFSET.UNDECLARED"))
+    replace_in(checkout / "trainers/offset.py", "cfg.TRAINER.OFFSET.GAIN", "cfg.TRAINER.OFFSET.UNDECLARED")
     grid = "plugin: forgetful\nmethod: forgetful\ngrid: {TRAINER.OFFSET.UNDECLARED: [2]}"
     printed = study(grid, "--protocol", "fewshot")
     (validated,), (tested,) = records(lab, "val"), records(lab, "test")
