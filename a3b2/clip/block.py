@@ -10,6 +10,7 @@ from torch import Tensor
 
 from a3b2.clip.architecture import TowerShape
 from a3b2.clip.kernels import Linear, WeightChange, activate, autocast
+from a3b2.errors import UserError
 
 QUICK_GELU = 1.702  # u·sigmoid(1.702u) is silu(1.702u) / 1.702, and both factors fold into the weights
 PROJECTIONS = ("attn.query", "attn.key", "attn.value", "attn.out_proj", "mlp.c_fc", "mlp.c_proj")
@@ -104,6 +105,8 @@ class Block:
         shape, parts = (*y.shape[:-1], y.shape[-1] // len(layer.outputs)), []
         for projection, factor in layer.outputs.items():
             with autocast(x.device, self.dtype):
-                term = self.terms[projection](x).expand(shape) if projection in self.terms else y.new_zeros(shape)
-            parts.append(term if factor == 1 else factor * term)
+                term = self.terms[projection](x) if projection in self.terms else y.new_zeros(shape)
+            if term.shape[-1:] != shape[-1:]:
+                raise UserError(f"{projection} gives {shape}, and the term beside it gives {tuple(term.shape)}.")
+            parts.append((term if factor == 1 else factor * term).expand(shape))
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0]

@@ -19,6 +19,7 @@ from a3b2.errors import UserError
 
 class ImageTower(Tower[ImageTokens]):
     final_norm, projection_name = "ln_post", "proj"
+    entry_name = "ln_pre"
 
     def __init__(self, tensors: dict[str, Tensor], shape: TowerShape, backbone: Backbone, dtype: torch.dtype):
         super().__init__(tensors, shape, backbone, dtype)
@@ -30,7 +31,7 @@ class ImageTower(Tower[ImageTokens]):
     def embed(self, images: Tensor) -> ImageTokens:
         """The class token and the patches, with their positions. `ln_pre` follows any edit."""
         x = torch.cat([self.tensors["class_embedding"].expand(images.shape[0], 1, -1), self._patches(images)], 1)
-        return ImageTokens(x + self.tensors["positional_embedding"])
+        return ImageTokens(x + self.tensors["positional_embedding"], changes=self._changes[0])
 
     def encode(
         self, tokens: ImageTokens, before: Before[ImageTokens] | None = None, beside: Beside | None = None
@@ -71,7 +72,7 @@ class SigLIPImageTower(ImageTower):
 
     def embed(self, images: Tensor) -> ImageTokens:
         x = self._patches(images) + (self.tensors["conv1.bias"] + self.tensors["positional_embedding"])
-        return ImageTokens(x, first_position=1, first_patch=0)
+        return ImageTokens(x, first_position=1, first_patch=0, changes=self._changes[0])
 
     def encode(
         self, tokens: ImageTokens, before: Before[ImageTokens] | None = None, beside: Beside | None = None

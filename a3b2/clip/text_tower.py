@@ -15,6 +15,7 @@ from a3b2.errors import UserError
 
 class TextTower(Tower[TextTokens]):
     final_norm, projection_name = "ln_final", "text_projection"
+    entry_name = "positional_embedding"
 
     def tokenize(self, text: str) -> list[int]:
         """The ids of `text` from position 1, after an id for the start and before the end token."""
@@ -36,9 +37,11 @@ class TextTower(Tower[TextTokens]):
         prefix = list(os.path.commonprefix([tokens[:-1] for tokens in ids]))
         if self.shape.siglip:
             x = self.embeddings([token for tokens in ids for token in tokens])
-            return TextTokens(x[None], PaddedLayout(len(ids), self.backbone.context_length, len(prefix), x.device))
-        x = self.embeddings(prefix + [token for tokens in ids for token in tokens[len(prefix) :]])
-        return TextTokens(x[None], Layout(len(prefix), tuple(map(len, ids)), x.device))
+            layout: Layout = PaddedLayout(len(ids), self.backbone.context_length, len(prefix), x.device)
+        else:
+            x = self.embeddings(prefix + [token for tokens in ids for token in tokens[len(prefix) :]])
+            layout = Layout(len(prefix), tuple(map(len, ids)), x.device)
+        return TextTokens(x[None], layout, changes=self._changes[0])
 
     def encode(
         self, tokens: TextTokens, before: Before[TextTokens] | None = None, beside: Beside | None = None

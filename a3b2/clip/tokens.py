@@ -22,6 +22,7 @@ Self = TypeVar("Self", bound="Tokens")
 class Tokens:
     x: Tensor  # (batch, tokens, width), in fp32
     depth: int = field(default=0, kw_only=True)  # the blocks passed so far
+    changes: frozenset[str] = field(default=frozenset(), kw_only=True)  # the tuned tensors and terms passed so far
 
     def at(self, start: int, count: int) -> Tensor:
         index = self._index(start, count)

@@ -26,7 +26,7 @@ from a3b2.clip.backbone import Backbone
 from a3b2.clip.block import PROJECTIONS, Block, Term, layer_norm
 from a3b2.clip.kernels import autocast
 from a3b2.clip.tokens import Tokens
-from a3b2.errors import UserError, unknown
+from a3b2.errors import UserError, some, unknown
 
 T = TypeVar("T", bound=Tokens)
 AnyTower = TypeVar("AnyTower", bound="Tower")
@@ -44,6 +44,7 @@ _POOL = "pool."  # SigLIP's pooling head, which is a block too
 class Tower(Generic[T]):
     final_norm: str
     projection_name: str
+    entry_name: str  # of the tensors that `_enter` applies before the first block
     _beside_mlp = False
 
     def __init__(self, tensors: dict[str, Tensor], shape: TowerShape, backbone: Backbone, dtype: torch.dtype):
@@ -53,6 +54,8 @@ class Tower(Generic[T]):
         self._prefixes = [f"transformer.resblocks.{index}." for index in range(self.depth)]
         self._prefixes += [_POOL] if f"{_POOL}latent" in tensors else []
         self._blocks = [Block(_under(prefix, tensors), shape, dtype) for prefix in self._prefixes]
+        # The names of a view's tuned tensors and terms, by the stage that uses them.
+        self._changes: list[frozenset[str]] = [frozenset()] * (self.depth + 2)
 
     @property
     def projection(self) -> Tensor:
@@ -60,12 +63,15 @@ class Tower(Generic[T]):
 
     def names_after(self, depth: int) -> list[str]:
         """The tensors that are used after that many blocks: the later blocks', and those that make the feature."""
-        last = (self.final_norm, self.projection_name, _POOL)
-        return [
-            name
-            for name in self.tensors
-            if (int(block[1]) >= depth if (block := _BLOCK.match(name)) else name.startswith(last))
-        ]
+        return [name for name in self.tensors if self._stage(name) > depth and not name.startswith(self.entry_name)]
+
+    def _stage(self, name: str) -> int:
+        """When a tensor or projection is used: 0 in `embed`, n in block n, and depth + 1 after the last block."""
+        if block := _BLOCK.match(name):
+            return int(block[1]) + 1
+        if name.startswith((self.final_norm, self.projection_name, _POOL)):
+            return self.depth + 1
+        return 1 if name.startswith(self.entry_name) else 0
 
     def tuned(self: AnyTower, tensors: Mapping[str, Tensor]) -> AnyTower:
         """A view of this tower in which trainable tensors stand in for the named ones."""
@@ -82,7 +88,11 @@ class Tower(Generic[T]):
 
     def _changed(self: AnyTower, tensors: Mapping[str, Tensor], terms: Mapping[str, Term]) -> AnyTower:
         tower = copy.copy(self)
-        tower.tensors = {**self.tensors, **tensors}
+        tower.tensors, tower._changes = {**self.tensors, **tensors}, list(self._changes)
+        for name in (*tensors, *terms):
+            if name in self._changes[stage := self._stage(name)]:
+                raise UserError(f"This view already changes {name}, and a second change would replace the first.")
+            tower._changes[stage] |= {name}
         tower._blocks = [
             block.changed(_under(prefix, tensors), _under(prefix, terms))
             for prefix, block in zip(self._prefixes, self._blocks, strict=True)
@@ -101,6 +111,7 @@ class Tower(Generic[T]):
 
     def advance(self, tokens: T, depth: int, before: Before[T] | None = None, beside: Beside | None = None) -> T:
         """Runs the blocks up to number `depth`. The result can be kept and continued more than once."""
+        self._require_no_bypass(tokens)
         for number in range(tokens.depth + 1, depth + 1):
             tokens = self._step(tokens, number, before, beside, read=0)
         return tokens
@@ -114,6 +125,7 @@ class Tower(Generic[T]):
 
     def probe(self, tokens: T, queries: Tensor) -> Tensor:
         """Features of extra tokens that read each image or prompt, and that nothing reads in turn."""
+        self._require_no_bypass(tokens)
         tokens = self._enter(tokens)
         readers = len(queries)
         queries = self._enter_queries(tokens, queries)
@@ -127,6 +139,13 @@ class Tower(Generic[T]):
                     tokens, x=block.finish(tokens.x, tokens.attend(query[0], key, value, 0))[0]
                 )
         return self._project(self._normalise(queries, self.final_norm)).view(-1, readers, self.backbone.embed_dim)
+
+    def _require_no_bypass(self, tokens: T) -> None:
+        if missed := frozenset().union(*self._changes[: tokens.depth + 1]) - tokens.changes:
+            raise UserError(
+                f"{some(sorted(missed))} would never train, because these tokens were made without them. "
+                "Call embed and advance on the same view of the tower as encode, or leave those names out."
+            )
 
     def _step(self, tokens: T, number: int, before: Before[T] | None, beside: Beside | None, read: int) -> T:
         """One block. With `read`, only the tokens that are read out get past its keys and values."""
@@ -149,7 +168,7 @@ class Tower(Generic[T]):
             with autocast(x.device, self.dtype):
                 update = beside(number, normed, self._one.expand(x.shape[1]) if read else self._counts(tokens))
             x = x if update is None else x + update
-        return dataclasses.replace(tokens, x=x, depth=number)
+        return dataclasses.replace(tokens, x=x, depth=number, changes=tokens.changes | self._changes[number])
 
     def _read(
         self, block: Block, tokens: T, key: Tensor, value: Tensor, readers: int, x: Tensor, normed: Tensor

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from a3b2.errors import unknown
+
 Layers = dict[nn.Module, Callable[[Tensor], Tensor]]
 
 
@@ -15,8 +17,11 @@ class Copies(nn.ParameterDict):
     """Trainable copies of some of a tower's tensors. CLIP's own are shared between runs and never change."""
 
     def __init__(self, tensors: Mapping[str, Tensor], names: Iterable[str]) -> None:
-        # A parameter's name cannot hold a full stop.
-        super().__init__({name.replace(".", "/"): tensors[name].clone() for name in names})
+        super().__init__()
+        for name in sorted(names):
+            if name not in tensors:
+                raise unknown("tensor", name, tensors)
+            self[name.replace(".", "/")] = tensors[name].clone()  # a parameter's name cannot hold a full stop
 
     def by_clip_name(self) -> dict[str, Tensor]:
         """For `tower.tuned`."""

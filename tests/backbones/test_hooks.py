@@ -1,5 +1,7 @@
 """Hooks either do what their name says or refuse."""
 
+import dataclasses
+
 import open_clip
 import pytest
 import torch
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 from a3b2.clip import find_backbone, load_clip, towers
 from a3b2.clip.block import PROJECTIONS
+from a3b2.engine.layers import Copies
 from a3b2.errors import UserError
 from tests.lab import CPU
 from tests.tiny import open_clip_model, write_tiny_clip
@@ -26,6 +29,14 @@ def backbone(tmp_path_factory):
 @pytest.fixture(scope="module")
 def clip(backbone):
     return load_clip(backbone, CPU, torch.float32)
+
+
+def trained_after(tower, inputs, depth):
+    """The tensors that get a gradient if it is stopped after that many blocks."""
+    tuned = tower.tuned({name: tensor.clone().requires_grad_() for name, tensor in tower.tensors.items()})
+    tokens = tuned.advance(tuned.embed(inputs), depth)
+    tuned.encode(dataclasses.replace(tokens, x=tokens.x.detach())).sum().backward()
+    return [name for name, tensor in tuned.tensors.items() if tensor.grad is not None]
 
 
 def test_every_tensor_of_both_towers_can_be_tuned_even_after_the_tower_was_used(clip):
@@ -54,6 +65,40 @@ def test_unknown_names_and_other_shapes_are_refused(clip):
         clip.image.tuned({"ln_pre.bias": torch.zeros(1)})
     with pytest.raises(UserError, match="Unknown projection .*attn.q'. Did you mean"):
         clip.image.beside_projections({f"{BLOCK}attn.q": abs})
+    with pytest.raises(UserError, match="Unknown tensor 'visual.proj'"):
+        Copies(clip.image.tensors, ["visual.proj"])
+    for outputs in (1, 2):
+        tower = clip.image.beside_projections({f"{BLOCK}attn.key": lambda x, outputs=outputs: x[..., :outputs]})
+        with pytest.raises(UserError, match=rf"attn.key gives \(2, 17, 48\), .* gives \(2, 17, {outputs}\)"):
+            tower.encode(tower.embed(IMAGES))
+
+
+def test_a_second_change_of_one_name_is_refused(clip):
+    term, tensor = {f"{BLOCK}attn.key": abs}, {"proj": clip.image.projection.clone()}
+    view = clip.image.beside_projections(term).tuned(tensor)
+    for change, again in ((view.beside_projections, term), (view.tuned, tensor)):
+        with pytest.raises(UserError, match="would replace the first"):
+            change(again)
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_tokens_of_the_frozen_tower_are_refused_exactly_where_a_tuned_tensor_would_get_no_gradient(clip, family, depth):
+    siglip = family("siglip").clip()
+    for tower, inputs in ((clip.image, IMAGES), (clip.text, TEXTS), (siglip.image, IMAGES), (siglip.text, TEXTS)):
+        frozen, trained = tower.advance(tower.embed(inputs), depth), trained_after(tower, inputs, depth)
+        for name, tensor in tower.tensors.items():
+            view = tower.tuned({name: tensor.clone()})
+            if name in trained:
+                assert view.advance(frozen, depth) is frozen
+            else:
+                with pytest.raises(UserError, match=f"^{name} would never train"):
+                    view.encode(frozen)
+
+
+def test_a_term_in_a_block_that_the_tokens_have_passed_is_refused(clip):
+    view = clip.image.beside_projections({f"{BLOCK}attn.key": abs})
+    with pytest.raises(UserError, match="attn.key would never train"):
+        view.encode(clip.image.advance(view.embed(IMAGES), 2))
 
 
 def test_a_small_update_of_a_weight_is_not_rounded_away_in_bf16(backbone):
@@ -136,9 +181,7 @@ def test_the_words_that_all_prompts_start_with_can_be_read_on_every_backbone(cli
 def test_the_tensors_after_a_block_are_those_that_get_a_gradient_from_there(clip, family):
     siglip = family("siglip").clip()
     for tower, inputs in ((clip.image, IMAGES), (clip.text, TEXTS), (siglip.image, IMAGES), (siglip.text, TEXTS)):
-        tuned = tower.tuned({name: tensor.clone().requires_grad_() for name, tensor in tower.tensors.items()})
-        tuned.encode(tower.advance(tower.embed(inputs), 2)).sum().backward()
-        assert tower.names_after(2) == [name for name, tensor in tuned.tensors.items() if tensor.grad is not None]
+        assert tower.names_after(2) == trained_after(tower, inputs, 2)
 
 
 def test_attention_maps_are_open_clips_and_follow_the_patches_past_inserted_tokens(clip):
