@@ -131,9 +131,41 @@ class TestTheHook:
         assert reason in lab.sweep(*options, status=1)
         assert not list(lab.output.rglob(RESULT_FILE))
 
+    @pytest.mark.parametrize("frozen_images", [True, False])
+    @pytest.mark.parametrize(
+        ("made", "change", "used"),
+        [
+            ("pass", "self.frozen_text = -self.frozen_text", "self.frozen_text"),
+            ("self.best = {'alpha': 0}", "self.best['alpha'] = 1", "self.best['alpha'] * self.frozen_text"),
+            ("self.best = torch.zeros(1).numpy()", "self.best[0] = 1", "self.best.item() * self.frozen_text"),
+            ("self.best = []", "self.best.append(1)", "len(self.best) * self.frozen_text"),
+        ],
+    )
+    def test_what_would_be_lost_inside_an_attribute_is_refused(self, lab, tmp_path, made, change, used, frozen_images):
+        edits = (
+            ("self.count = nn.Buffer(torch.tensor(0))", made),
+            ("self.count += len(shots.labels)", change),
+            ("return self.prototypes", f"return self.prototypes + {used}"),
+            ("= False", f"= False\n    frozen_images = {frozen_images}"),
+        )
+        with pytest.raises(UserError, match="changed something that is not saved"):
+            lab.run("prototypes", protocol="fewshot", plugins=plugin(tmp_path, *edits))
+        assert not list(lab.output.rglob(RESULT_FILE))
+
+    def test_random_numbers_in_build_and_in_evaluation_are_not_taken_for_a_loss(self, lab, tmp_path):
+        edits = (
+            ("def build(self):", "def build(self):\n        self.noise = torch.randn_like(self.frozen_text)"),
+            ("return self.prototypes", "return self.prototypes + self.noise * torch.rand(())"),
+        )
+        (folder,) = lab.run("prototypes", protocol="fewshot", plugins=plugin(tmp_path, *edits))
+        assert read_checkpoint(folder / MODEL_FILE)[0].keys() == {"prototypes", "count"}
+
     def test_fitted_tensors_serve_no_other_classes_unless_the_method_says_so(self, lab, tmp_path):
         file = plugin(tmp_path, ('per_class = ("prototypes",)', ""))
         assert "Use the fewshot protocol" in lab.sweep("--plugin", file, "--methods", "prototypes", status=1)
+        assert "in per_class" in lab.sweep(
+            "--plugin", file, "--methods", "prototypes", "--protocol", "domaingen", status=1
+        )
         (folder,) = lab.run("prototypes", protocol="fewshot", plugins=file)
         with pytest.raises(UserError, match="cannot serve other classes"):
             a3b2.load_run(folder, list("abcdef"), plugin=file)

@@ -17,7 +17,7 @@ from a3b2.clip import load_clip
 from a3b2.config import require
 from a3b2.engine.classifier import Classifier, Losses
 from a3b2.engine.dassl_checkpoint import is_untrained
-from a3b2.engine.fitting import encode_shots, fit_model, fit_options
+from a3b2.engine.fitting import encode_shots, fit_model, fit_options, require_same_logits
 from a3b2.engine.graph import Figures, StepGraph, Unfit, has_graphs
 from a3b2.engine.hardware import DTYPES, pick_precision
 from a3b2.engine.monitor import Unlogged
@@ -189,6 +189,9 @@ class ClipTrainer(TrainerX):
         if shots.validation is None and validation != "none":
             self.history.footnotes.append(self.footnote_without_validation)
         self._fit(shots)
+        restored = self._built_for(self.dm.task)
+        restored.set_trainable(self.trainable(), "What fit() made")
+        require_same_logits(self.model, restored.model, shots if self.takes_features() else None)
         self.history.images += shots.features.shape[:2].numel()
         self.history.seconds += time.perf_counter() - started
 

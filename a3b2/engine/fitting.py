@@ -15,8 +15,13 @@ from a3b2.engine.checkpoint import can_become
 from a3b2.engine.classifier import Classifier
 from a3b2.engine.shots import Labelled, Shots
 from a3b2.errors import some
+from a3b2.seeds import seed_everything
 
 _TORCHS_OWN = vars(nn.Module())
+_USE_BUFFERS = (
+    "Keep what it learns in buffers that build() makes, as in self.prototypes = nn.Buffer(torch.zeros(classes, width))."
+)
+_PROBES = 4
 
 
 def fit_options(cfg: CfgNode, node: str) -> tuple[int, str]:
@@ -61,11 +66,7 @@ def fit_model(model: Classifier, shots: Shots) -> None:
         if name not in unsaved or unsaved[name][0] is not value or unsaved[name][1] != version
     ]
     lost += sorted(_saved(model).keys() - declared.keys())
-    require(
-        not lost,
-        f"fit() set {some(lost)}, which a checkpoint could not restore. "
-        "Make each an nn.Buffer in build(), as in self.prototypes = nn.Buffer(torch.zeros(classes, width)).",
-    )
+    require(not lost, f"fit() set {some(lost)}, which a checkpoint could not restore. {_USE_BUFFERS}")
     for name, tensor in _saved(model).items():
         shape, dtype = declared[name]
         require(
@@ -75,20 +76,35 @@ def fit_model(model: Classifier, shots: Shots) -> None:
         )
 
 
+@torch.no_grad()
+def require_same_logits(fitted: Classifier, restored: Classifier, shots: Shots | None) -> None:
+    """Finds what has no name of its own, such as an entry of a dict. A model that reads pixels gets no `shots`."""
+    clip = fitted.clip
+    if shots is None:
+        images = torch.randn(_PROBES, 3, clip.backbone.image_size, clip.backbone.image_size, device=clip.device)
+    else:
+        images = clip.stand_in(shots.features[0, :_PROBES])
+    logits = []
+    for model in (fitted, restored):
+        seed_everything("probe")  # a model may draw random numbers in evaluation too
+        logits.append(model(images))
+    require(
+        torch.allclose(logits[0], logits[1], rtol=1e-4, atol=1e-4, equal_nan=True),
+        "A checkpoint could not restore this model, because fit() changed something that is not saved, such as "
+        f"frozen_text or the contents of a dict, an array or another object. {_USE_BUFFERS}",
+    )
+
+
 def _saved(model: nn.Module) -> dict[str, Tensor]:
     return dict(model.named_parameters()) | dict(model.named_buffers())
 
 
 def _unsaved(model: nn.Module) -> dict[str, tuple[object, int]]:
-    """Plain attributes and frozen parameters, each with a number that grows when it is changed in place."""
+    """Plain attributes and frozen parameters, each with a number that grows when a tensor is changed in place."""
     return {
-        f"{prefix}.{name}".lstrip("."): (value, _changes(value))
+        f"{prefix}.{name}".lstrip("."): (value, value._version if isinstance(value, Tensor) else 0)
         for prefix, module in model.named_modules()
         for name, value in (*vars(module).items(), *module.named_parameters(recurse=False))
         if not (isinstance(value, nn.Parameter) and value.requires_grad)
         if name not in _TORCHS_OWN and not isinstance(getattr(type(module), name, None), cached_property)
     }
-
-
-def _changes(value: object) -> int:
-    return value._version if isinstance(value, Tensor) else len(value) if isinstance(value, list | dict) else 0

@@ -29,6 +29,7 @@ from a3b2.errors import UserError, some
 from a3b2.records import DamagedFile
 from a3b2.registry import Registry
 from a3b2.seeds import seed_everything
+from a3b2.task import Task
 
 Batch = dict[str, Any]
 
@@ -314,9 +315,12 @@ class TrainerX(TrainerBase):
     def _grows_with_classes(self, names: Iterable[str]) -> bool:
         """Such tensors would otherwise load, without complaint, onto any other classes of the same number."""
         task = dataclasses.replace(self.dm.task, classnames=("one", "two", "three")[: 2 + (self.num_classes == 2)])
-        other = type(self)(self.cfg, DataManager(self.cfg, self.backbone, self.device, task))
-        ours, theirs = self._tensors(), other._tensors()
+        ours, theirs = self._tensors(), self._built_for(task)._tensors()
         return any(name in ours and (name not in theirs or ours[name].shape != theirs[name].shape) for name in names)
+
+    def _built_for(self, task: Task) -> "TrainerX":
+        """Another trainer of this method, untrained and without images."""
+        return type(self)(self.cfg, DataManager(self.cfg, self.backbone, self.device, task))
 
     def _save_epoch(self) -> None:
         epochs, every = self.history.epochs, self.cfg.TRAIN.CHECKPOINT_FREQ

@@ -110,10 +110,13 @@ def _require_own_classes(request: Request) -> None:
     """Rows for each class also serve a variant of their data set, and own images whose classes they have."""
     has_rows, target, source = request.method.load().per_class(), request.dataset, request.source
     same_classes = not source or target.own or target.variant_of == source.dataset
+    remedy = "Use the fewshot or the domaingen protocol."
+    if not has_rows:
+        remedy = "Use the fewshot protocol. For domaingen, the model must name those tensors in per_class."
     require(
         request.protocol == "fewshot" or (request.protocol == "transfer" and has_rows and same_classes),
         f"With these settings {request.method.id} trains tensors for each class, which cannot serve other classes. "
-        f"Use the fewshot {'or the domaingen ' if has_rows else ''}protocol.",
+        + remedy,
     )
 
 
