@@ -79,17 +79,16 @@ def fit_model(model: Classifier, shots: Shots) -> None:
 @torch.no_grad()
 def require_same_logits(fitted: Classifier, restored: Classifier, shots: Shots | None) -> None:
     """Finds what has no name of its own, such as an entry of a dict. A model that reads pixels gets no `shots`."""
-    clip = fitted.clip
-    if shots is None:
-        images = torch.randn(_PROBES, 3, clip.backbone.image_size, clip.backbone.image_size, device=clip.device)
-    else:
-        images = clip.stand_in(shots.features[0, :_PROBES])
-    logits = []
-    for model in (fitted, restored):
-        seed_everything("probe")  # a model may draw random numbers in evaluation too
-        logits.append(model(images))
+
+    def logits(model: Classifier) -> Tensor:
+        seed_everything("probe")  # for the pixels, and for a model that draws random numbers in evaluation
+        clip, size = model.clip, model.clip.backbone.image_size
+        if shots is None:
+            return model(torch.randn(_PROBES, 3, size, size, device=clip.device))
+        return model(clip.stand_in(shots.features[0, :_PROBES]))
+
     require(
-        torch.allclose(logits[0], logits[1], rtol=1e-4, atol=1e-4, equal_nan=True),
+        torch.allclose(logits(fitted), logits(restored), rtol=1e-4, atol=1e-4, equal_nan=True),
         "A checkpoint could not restore this model, because fit() changed something that is not saved, such as "
         f"frozen_text or the contents of a dict, an array or another object. {_USE_BUFFERS}",
     )
