@@ -119,6 +119,15 @@ def siglip_table():
     )
 
 
+def many_seeds_table():
+    frame = every_variant("--ci95", "--eval-sample", 1000).query("backbone == 'ViT-B/16' and dataset == 'eurosat'")
+    return lines(
+        [f"`{method}`", cells.n.min(), *(f"{cell.mean:.2f}±{float(cell.ci95):.2f}" for cell in cells.itertuples())]
+        + [quoted(method, "eurosat", metric) for metric in METRICS]
+        for method, cells in frame.groupby("method", sort=False)
+    )
+
+
 def study_table(name, data_root, scratch):
     output = shutil.copytree(SAMPLED, scratch / name)
     command = ("study", name, "--datasets", "eurosat", "--eval-sample", 2000, "--root", data_root, "--output", output)
@@ -155,8 +164,8 @@ def test_the_results_page_shows_every_stored_cell(dataset):
     assert table and f"--:|\n{table}\n" in PAGE.read_text(), table
 
 
-@pytest.mark.parametrize("table", [few_shot_table, siglip_table])
-def test_the_results_page_shows_the_few_shot_and_siglip_runs(table):
+@pytest.mark.parametrize("table", [few_shot_table, siglip_table, many_seeds_table])
+def test_the_results_page_shows_the_other_runs(table):
     assert table() and f"--:|\n{table()}\n" in PAGE.read_text(), table()
 
 
