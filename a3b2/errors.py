@@ -3,7 +3,7 @@
 import difflib
 import functools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 
 class UserError(Exception):
@@ -17,6 +17,12 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     if nearest:
         return UserError(f"Unknown {kind} '{name}'. Did you mean '{by_lower[nearest[0]]}'?")
     return UserError(f"Unknown {kind} '{name}'. Choose from: {some(sorted(by_lower.values()), 20)}.")
+
+
+def require_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise unknown(kind, name, known)
 
 
 def some(items: Sequence[object], limit: int = 5) -> str:

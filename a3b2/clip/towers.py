@@ -14,7 +14,7 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
 import torch
@@ -26,7 +26,7 @@ from a3b2.clip.backbone import Backbone
 from a3b2.clip.block import PROJECTIONS, Block, Term, layer_norm
 from a3b2.clip.kernels import autocast
 from a3b2.clip.tokens import Tokens
-from a3b2.errors import UserError, some, unknown
+from a3b2.errors import UserError, require_known, some
 
 T = TypeVar("T", bound=Tokens)
 AnyTower = TypeVar("AnyTower", bound="Tower")
@@ -75,7 +75,7 @@ class Tower(Generic[T]):
 
     def tuned(self: AnyTower, tensors: Mapping[str, Tensor]) -> AnyTower:
         """A view of this tower in which trainable tensors stand in for the named ones."""
-        _require_known("tensor", tensors, self.tensors)
+        require_known("tensor", tensors, self.tensors)
         for name, tensor in tensors.items():
             if tensor.shape != (shape := self.tensors[name].shape):
                 raise UserError(f"{name} is {tuple(shape)}, and the tensor to tune it is {tuple(tensor.shape)}.")
@@ -83,7 +83,7 @@ class Tower(Generic[T]):
 
     def beside_projections(self: AnyTower, terms: Mapping[str, Term]) -> AnyTower:
         """A view of this tower that adds `term(x)` to the output of each named projection, whose input is `x`."""
-        _require_known("projection", terms, {prefix + name for prefix in self._prefixes for name in PROJECTIONS})
+        require_known("projection", terms, {prefix + name for prefix in self._prefixes for name in PROJECTIONS})
         return self._changed({}, terms)
 
     def _changed(self: AnyTower, tensors: Mapping[str, Tensor], terms: Mapping[str, Term]) -> AnyTower:
@@ -210,12 +210,6 @@ class Tower(Generic[T]):
 
 def _under(prefix: str, by_name: Mapping[str, Value]) -> dict[str, Value]:
     return {name.removeprefix(prefix): value for name, value in by_name.items() if name.startswith(prefix)}
-
-
-def _require_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise unknown(kind, name, known)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from a3b2.errors import unknown
+from a3b2.errors import require_known
 
 Layers = dict[nn.Module, Callable[[Tensor], Tensor]]
 
@@ -17,11 +17,10 @@ class Copies(nn.ParameterDict):
     """Trainable copies of some of a tower's tensors. CLIP's own are shared between runs and never change."""
 
     def __init__(self, tensors: Mapping[str, Tensor], names: Iterable[str]) -> None:
-        super().__init__()
-        for name in sorted(names):
-            if name not in tensors:
-                raise unknown("tensor", name, tensors)
-            self[name.replace(".", "/")] = tensors[name].clone()  # a parameter's name cannot hold a full stop
+        names = list(names)
+        require_known("tensor", names, tensors)
+        # A parameter's name cannot hold a full stop.
+        super().__init__({name.replace(".", "/"): tensors[name].clone() for name in names})
 
     def by_clip_name(self) -> dict[str, Tensor]:
         """For `tower.tuned`."""
