@@ -138,7 +138,7 @@ class TestTheHook:
             ("pass", "self.frozen_text = -self.frozen_text", "self.frozen_text"),
             ("self.best = {'alpha': 0}", "self.best['alpha'] = 1", "self.best['alpha'] * self.frozen_text"),
             ("self.best = torch.zeros(1).numpy()", "self.best[0] = 1", "self.best.item() * self.frozen_text"),
-            ("self.best = []", "self.best.append(1)", "len(self.best) * self.frozen_text"),
+            ("self.best = [0]", "self.best[0] = 1", "self.best[0] * self.frozen_text"),
         ],
     )
     def test_what_would_be_lost_inside_an_attribute_is_refused(self, lab, tmp_path, made, change, used, frozen_images):
@@ -151,6 +151,14 @@ class TestTheHook:
         with pytest.raises(UserError, match="changed something that is not saved"):
             lab.run("prototypes", protocol="fewshot", plugins=plugin(tmp_path, *edits))
         assert not list(lab.output.rglob(RESULT_FILE))
+
+    def test_a_list_that_grows_is_refused_although_the_training_classes_logits_stay(self, lab, tmp_path):
+        edits = (
+            ("self.count = nn.Buffer(torch.tensor(0))", "self.kept = []"),
+            ("self.count += len(shots.labels)", "self.kept.append(shots.features)"),
+        )
+        with pytest.raises(UserError, match=r"fit\(\) set kept"):
+            lab.run("prototypes", protocol="fewshot", plugins=plugin(tmp_path, *edits))
 
     def test_random_numbers_in_build_and_in_evaluation_are_not_taken_for_a_loss(self, lab, tmp_path):
         edits = (

@@ -99,11 +99,15 @@ def _saved(model: nn.Module) -> dict[str, Tensor]:
 
 
 def _unsaved(model: nn.Module) -> dict[str, tuple[object, int]]:
-    """Plain attributes and frozen parameters, each with a number that grows when a tensor is changed in place."""
+    """Plain attributes and frozen parameters, each with a number that grows when it is changed in place."""
     return {
-        f"{prefix}.{name}".lstrip("."): (value, value._version if isinstance(value, Tensor) else 0)
+        f"{prefix}.{name}".lstrip("."): (value, _changes(value))
         for prefix, module in model.named_modules()
         for name, value in (*vars(module).items(), *module.named_parameters(recurse=False))
         if not (isinstance(value, nn.Parameter) and value.requires_grad)
         if name not in _TORCHS_OWN and not isinstance(getattr(type(module), name, None), cached_property)
     }
+
+
+def _changes(value: object) -> int:
+    return value._version if isinstance(value, Tensor) else len(value) if isinstance(value, list | dict) else 0
