@@ -224,7 +224,7 @@ def load_run(
     cfg.DATASET.SUBSAMPLE_CLASSES = cfg.DATASET.SUBSAMPLE_CLASSES if seen else "new"
     benchmarks = {info.name: info.benchmark for info in all_datasets()}
     benchmark = None if template or cfg.DATASET.TEMPLATE else benchmarks.get(cfg.DATASET.NAME)
-    task = Task(tuple(names), template or header.template, benchmark, seen)
+    task = Task(tuple(names), template or header.template, benchmark, seen, transferred=bool(cfg.DATASET.SOURCE))
 
     towers = find_backbone(cfg.MODEL.BACKBONE.NAME, cfg.MODEL.BACKBONE.WEIGHTS)
     with contextlib.redirect_stdout(io.StringIO()):

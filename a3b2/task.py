@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from a3b2.errors import UserError
 from a3b2.papers import IMAGENET_VARIANTS
@@ -16,6 +16,7 @@ class Task:
     template: str = PHOTO
     benchmark: str | None = None  # its id; None for other images, or when the user gave the template
     seen: bool = True  # whether the model was trained on these classes
+    transferred: bool = field(default=False, kw_only=True)  # whether it was trained on another data set
     # For a variant of another data set, each class's label there. Names would not do: ImageNet has two twice.
     parent_labels: tuple[int, ...] = ()
 

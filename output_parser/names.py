@@ -24,7 +24,8 @@ _FURTHER_BASELINES = {
     "skip_tuning": "Skip Tuning",
 }
 BASELINES = (*_DASSL_BASELINES, *_FURTHER_BASELINES)
-TITLES = _DASSL_BASELINES | _FURTHER_BASELINES | {"a3b2": "A3B2"}  # for a row that no run gives a name
+# For a row that no run gives a name.
+TITLES = _DASSL_BASELINES | _FURTHER_BASELINES | {"a3b2": "A3B2", "a3b2_plus": "A3B2+"}
 METHOD_IDS = {  # by the name of a Dassl trainer, in lower case
     **{method: method for method in (*_DASSL_BASELINES, "a3b2")},
     "zeroshotclip": ZERO_SHOT_CLIP,

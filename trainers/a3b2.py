@@ -104,6 +104,9 @@ class A3B2Model(Classifier):
     def text_pass(self) -> Pass:
         return Pass(self.frozen_text) if self.options.BRANCHES == "image" else self._adapted("text", self.prompts)
 
+    def alpha(self, branch: str) -> float:
+        return self.options.SCALE
+
     def _adapted(self, branch: str, tokens: Tokens) -> Pass:
         options, tower = self.options, getattr(self.clip, branch)
         adapters: list[Any] = [adapter for name, adapter in self.adapters.items() if name.startswith(branch)]
@@ -112,7 +115,7 @@ class A3B2Model(Classifier):
         down = torch.stack([adapter.down.weight for adapter in adapters])
         up = torch.stack([adapter.up.weight for adapter in adapters])
         router_and_down = torch.cat([router, down], 1).to(tower.dtype).unbind()
-        alpha_up = (options.SCALE * up).to(tower.dtype).unbind()
+        alpha_up = (self.alpha(branch) * up).to(tower.dtype).unbind()
         by_block = []
 
         def beside(block: int, z: Tensor, counts: Tensor) -> Tensor | None:

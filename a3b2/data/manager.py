@@ -21,6 +21,7 @@ def task_of(cfg: CfgNode, classnames: Sequence[str] = ()) -> Task:
         template=cfg.DATASET.TEMPLATE or info.template,
         benchmark=None if cfg.DATASET.TEMPLATE else info.benchmark,
         seen=cfg.DATASET.SUBSAMPLE_CLASSES != "new" and not cfg.DATASET.SOURCE,
+        transferred=bool(cfg.DATASET.SOURCE),
         parent_labels=declared(cfg.DATASET.ROOT).parent_labels() if declared and info.test_only else (),
     )
 

@@ -1,0 +1,3 @@
+RECIPE:
+  BASE: base2new.yaml
+  ORIGIN: released
