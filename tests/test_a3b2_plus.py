@@ -56,17 +56,26 @@ def test_novel_classes_get_shrunk_adapters_and_centred_features(lab, trained, tm
     torch.testing.assert_close(logits_of(novel, IMAGES), trained.clip.logit_scale * (image - 0.4 * mean) @ text.T)
 
 
-def test_the_head_serves_some_of_its_classes_but_never_beside_another(lab, trained, tmp_path):
+def test_some_of_its_classes_count_as_seen_and_more_than_them_as_unseen(lab, trained, tmp_path):
     fewer, more = lab.trainer("a3b2_plus", CLASSES[:0:-1]), lab.trainer("a3b2_plus", CLASSES + NOVEL)
-    for trainer in (fewer, more):
+    unseen = lab.trainer("a3b2_plus", CLASSES + NOVEL, seen=False)
+    for trainer in (fewer, more, unseen):
         trainer.load_model(tmp_path)
     torch.testing.assert_close(logits_of(fewer, IMAGES), logits_of(trained, IMAGES)[:, [2, 1]], rtol=0, atol=1e-3)
-    assert torch.equal(logits_of(more, IMAGES), logits_of(plain_a3b2(lab, trained, CLASSES + NOVEL), IMAGES))
+    assert torch.equal(logits_of(more, IMAGES), logits_of(unseen, IMAGES))
 
 
 def test_one_shot_a_class_gives_no_head(lab, trained):
     trained.model.fit_to_adapted(Shots(trained.model.image_features(IMAGES[:3]).detach()[None], LABELS[:3]))
-    assert torch.equal(logits_of(trained, IMAGES), logits_of(plain_a3b2(lab, trained, CLASSES), IMAGES))
+    plain = plain_a3b2(lab, trained, CLASSES)
+    assert not trained.model.weight.any()
+    torch.testing.assert_close(logits_of(trained, IMAGES).softmax(1), logits_of(plain, IMAGES).softmax(1))
+
+
+def test_shots_that_are_copies_give_a_bounded_head(trained):
+    features = trained.model.image_features(IMAGES[:3]).detach().repeat(3, 1)
+    trained.model.fit_to_adapted(Shots(features[None], LABELS[:9]))
+    torch.testing.assert_close(trained.model.weight, features.shape[1] / (0.9 * 0.03) * unit(features[:3]))
 
 
 @pytest.mark.parametrize(("protocol", "centred"), [("base2new", True), ("xdataset", False)])

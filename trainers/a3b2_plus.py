@@ -1,7 +1,8 @@
 """A3B2+: our own method, from no paper. docs/a3b2-plus.md gives its ablation and the labels that chose it.
 
 It trains A3B2 for half as many epochs, and then encodes every shot once. For the unit features f of an image and
-t_c of a class, it has one rule for the classes that it was trained on and one for all others:
+t_c of a class, it has one rule for the classes that it was trained on and one for all others.
+The classes of another data set count as unseen, and are not centred.
 
     seen:    logits_c = scale * f t_c + HEAD_WEIGHT * (f P mu_c - mu_c P mu_c / 2 + log(1 / classes))
     unseen:  logits_c = scale * (f - CENTRING * m) t_c, with the adapters' alpha times IMAGE_KEEP or TEXT_KEEP
@@ -11,6 +12,7 @@ precision. m is the mean of all shots. Without centring, what all images have in
 """
 
 import contextlib
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -24,12 +26,18 @@ from a3b2.engine.classifier import evaluation_chunks
 from a3b2.trainers.a3b2 import A3B2, A3B2Model
 from a3b2.trainers.gda import linear_classifier, pseudo_inverse
 
+# Of a class's unit features: their mean squared distance from their mean. We measured 0.1 to 0.2.
+# Shots that are copies of each other have none, and would give the head an unbounded weight.
+LEAST_SPREAD = 0.03
+
 
 def shared_precision(centred: Tensor, classes: int, shrinkage: float) -> Tensor:
-    """(d, d), for samples (n, d) less their class means. It is 0 if they have no spread, as with one shot a class."""
+    """(d, d), for samples (n, d) less their class means. With one shot a class it is 0, which turns off the head."""
     count, width = centred.shape
-    covariance = centred.T @ centred / max(count - classes, 1)
-    sphere = covariance.trace() / width * torch.eye(width, device=centred.device)
+    if count == classes:
+        return centred.new_zeros(width, width)
+    covariance = centred.T @ centred / (count - classes)
+    sphere = covariance.trace().clamp(min=LEAST_SPREAD) / width * torch.eye(width, device=centred.device)
     return pseudo_inverse((1 - shrinkage) * covariance + shrinkage * sphere)
 
 
@@ -40,9 +48,10 @@ class A3B2PlusModel(A3B2Model):
         super().build()
         classes, width = len(self.task.classnames), self.clip.embed_dim
         self.mean_feature: Tensor = nn.Buffer(torch.zeros(width))
-        # A class's row is zero unless it was trained on.
+        # A class's weight and bias are zero unless it was trained on.
         self.weight: Tensor = nn.Buffer(torch.zeros(classes, width))
         self.bias: Tensor = nn.Buffer(torch.zeros(classes))
+        self.seen = self.task.seen
 
     def fit_to_adapted(self, shots: Shots) -> None:
         """The features of these shots come from the trained image tower, and not from CLIP's."""
@@ -54,16 +63,15 @@ class A3B2PlusModel(A3B2Model):
 
     def alpha(self, branch: str) -> float:
         keep = self.options.IMAGE_KEEP if branch == "image" else self.options.TEXT_KEEP
-        return self.options.SCALE * (1 if self.training or self.task.seen else keep)
+        return self.options.SCALE * (1 if self.training or self.seen else keep)
 
     def logits(self, image: Tensor, text: Tensor) -> Tensor:
         logits = super().logits(image, text)
         if self.training or self.task.transferred:  # on another data set, m would add a bias of its own
             return logits
-        if not self.task.seen:
+        if not self.seen:
             return logits - self.options.CENTRING * self.clip.logit_scale * unit(text) @ self.mean_feature
-        has_every_class = self.weight.any(1).all()  # or the classes with a row could not be compared with the rest
-        return logits + self.options.HEAD_WEIGHT * has_every_class * (unit(image) @ self.weight.T + self.bias)
+        return logits + self.options.HEAD_WEIGHT * (unit(image) @ self.weight.T + self.bias)
 
 
 @TRAINER_REGISTRY.register()
@@ -94,6 +102,19 @@ class A3B2Plus(A3B2):
     def is_class_specific(cls, cfg: CfgNode) -> bool:
         return False  # other classes have the text tower
 
+    def load_checkpoint(self, path: Path) -> None:
+        """A model of the base classes may be tested on all classes. The task then says seen, but some have no bias."""
+        super().load_checkpoint(path)
+        lacks_classes = self.model.mean_feature.any() and not self.model.bias.all()
+        self.model.seen = self.dm.task.seen and not lacks_classes
+
+    def before_epoch(self) -> None:
+        """Forgets what MODEL.INIT_WEIGHTS may have brought of another run's classes."""
+        super().before_epoch()
+        self.model.seen = self.dm.task.seen
+        for buffer in self.model.buffers():
+            buffer.zero_()
+
     @torch.no_grad()
     def after_last_epoch(self) -> None:
         self.set_model_mode("eval")
@@ -101,7 +122,8 @@ class A3B2Plus(A3B2):
 
     def adapted_shots(self) -> Shots:
         """One view of each shot, with the test transform."""
-        features, labels = [], []
+        features: list[Tensor] = []
+        labels = []
         with contextlib.closing(Loader(self.dm.dataset.train_x, self.cfg, self.backbone, self.device)) as loader:
             for images, batch_labels in map(self.parse_batch_test, loader):
                 features += map(self.model.image_features, evaluation_chunks(images))
