@@ -24,10 +24,9 @@ KNOWN_GAPS = {
     ("mmrlpp", "ViT-B/16", 16, "eurosat", "novel"): -7.68,
     ("mma", "ViT-B/16", 16, "oxford_flowers", "novel"): +1.02,
 }
-COMPLETE = ("eurosat", "caltech101")  # enough for the README
 CELL = ["method", "backbone", "shots", "dataset", "metric"]
 METRICS = ("base", "novel", "hm")
-HEADLINE = ("zsclip", "coop", "maple", "mma", "mmrl", "a3b2")
+HEADLINE = ("zsclip", "coop", "maple", "mma", "mmrl", "mmrlpp", "a3b2", "a3b2_plus")
 
 
 @functools.cache
@@ -92,7 +91,7 @@ def dataset_table(dataset):
 
 def headline_table():
     return lines(
-        [f"`{method}`", *(show(method, dataset, "hm") for dataset in COMPLETE for show in (seeds, measured, quoted))]
+        [f"`{method}`", *(show(method, dataset, "hm") for dataset in BOUNDS for show in (seeds, measured, quoted))]
         for method in HEADLINE
     )
 
@@ -169,8 +168,9 @@ def test_the_results_page_shows_the_other_runs(table):
     assert table() and f"--:|\n{table()}\n" in PAGE.read_text(), table()
 
 
-def test_the_readme_shows_the_stored_cells():
-    assert f"--:|\n{headline_table()}\n" in (REPO / "README.md").read_text(), headline_table()
+@pytest.mark.parametrize("table", [headline_table, many_seeds_table])
+def test_the_readme_shows_the_stored_cells(table):
+    assert f"--:|\n{table()}\n" in (REPO / "README.md").read_text(), table()
 
 
 @pytest.mark.parametrize("name", ["branch-bias", "ablation"])
