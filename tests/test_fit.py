@@ -245,7 +245,7 @@ def test_all_passes_over_the_methods_that_a_resnet_cannot_run_and_names_them(lab
     lab.backbone = tmp_path / "resnet"
     plan = lab.sweep("--methods", "all", "--protocol", "fewshot", "--dry-run", "TRAINER.TCP.BLOCK", 2)
     assert "0 cannot start" in plan and all(f"to do {method} " in plan for method in ("coop", *ON_FEATURES))
-    assert "to do a3b2" not in plan and "under fewshot on resnet: a3b2, clip_lora," in caplog.text
+    assert "to do a3b2" not in plan and "under fewshot on resnet: a3b2, a3b2_plus, clip_lora," in caplog.text
 
 
 def test_records_and_tables_count_validation_labels_and_the_scored_split_chooses_nothing(lab):
