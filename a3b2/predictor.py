@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import io
 import logging
-import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -22,7 +21,7 @@ from a3b2.config import add_key, require, require_choice
 from a3b2.data import all_datasets
 from a3b2.data.feeds import PixelFeed
 from a3b2.data.inputs import Images, Input, gather
-from a3b2.data.manager import DataManager
+from a3b2.data.manager import DataManager, tests_seen_classes
 from a3b2.data.pixels import Pixels
 from a3b2.data.prefetch import Prefetcher
 from a3b2.data.transforms import Transform
@@ -39,7 +38,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _log = logging.getLogger(__name__)
-_ASKS_IF_SEEN = re.compile(rb"task\.seen|\.SUBSAMPLE_CLASSES")  # in a method's source: our way, and Dassl's
 
 
 class Predictor:
@@ -220,7 +218,7 @@ def load_run(
     names = header.classnames if classes is None else _as_trained(classes, header.classnames)
     require(classes is None or len(set(names)) == len(names) >= 2, "Give two or more classes, each once.")
     # An imported checkpoint holds the classes that it was tested on, which may be novel or a transfer's.
-    seen = set(names) <= set(header.classnames) and cfg.DATASET.SUBSAMPLE_CLASSES != "new" and not cfg.DATASET.SOURCE
+    seen = set(names) <= set(header.classnames) and tests_seen_classes(cfg)
     cfg.DATASET.SUBSAMPLE_CLASSES = cfg.DATASET.SUBSAMPLE_CLASSES if seen else "new"
     benchmarks = {info.name: info.benchmark for info in all_datasets()}
     benchmark = None if template or cfg.DATASET.TEMPLATE else benchmarks.get(cfg.DATASET.NAME)
@@ -247,7 +245,7 @@ def _as_trained(classes: Sequence[str], trained: Sequence[str]) -> list[str]:
 
 
 def _announce_unseen(method: Method, unseen: Sequence[str]) -> None:
-    if unseen and any(_ASKS_IF_SEEN.search(file.read_bytes()) for file, _ in method.code.sources):
+    if unseen and any(map(method.code.mentions, ("task.seen", ".SUBSAMPLE_CLASSES"))):  # our way, and Dassl's
         _log.warning(
             f"The model was not trained on: {some(unseen)}. {method.trainer} has another inference for unseen classes, "
             "and now uses it for all the classes that you gave."

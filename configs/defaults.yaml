@@ -80,6 +80,7 @@ TRAIN:
 TEST:
   SPLIT: test  # test or val
   SAMPLE: 0  # new: score a fixed, stratified sample of this many images
+  UNSEEN: false  # new: use a method's rule for unseen classes, even if the protocol's classes are seen
   FINAL_MODEL: last_step  # or best_val
   NO_TEST: false
   PER_CLASS_RESULT: false

@@ -56,13 +56,10 @@ def test_novel_classes_get_shrunk_adapters_and_centred_features(lab, trained, tm
     torch.testing.assert_close(logits_of(novel, IMAGES), trained.clip.logit_scale * (image - 0.4 * mean) @ text.T)
 
 
-def test_some_of_its_classes_count_as_seen_and_more_than_them_as_unseen(lab, trained, tmp_path):
-    fewer, more = lab.trainer("a3b2_plus", CLASSES[:0:-1]), lab.trainer("a3b2_plus", CLASSES + NOVEL)
-    unseen = lab.trainer("a3b2_plus", CLASSES + NOVEL, seen=False)
-    for trainer in (fewer, more, unseen):
-        trainer.load_model(tmp_path)
+def test_some_of_its_classes_keep_their_rows_of_the_head(lab, trained, tmp_path):
+    fewer = lab.trainer("a3b2_plus", CLASSES[:0:-1])
+    fewer.load_model(tmp_path)
     torch.testing.assert_close(logits_of(fewer, IMAGES), logits_of(trained, IMAGES)[:, [2, 1]], rtol=0, atol=1e-3)
-    assert torch.equal(logits_of(more, IMAGES), logits_of(unseen, IMAGES))
 
 
 def test_one_shot_a_class_gives_no_head(lab, trained):

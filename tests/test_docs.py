@@ -11,8 +11,6 @@ import sys
 import pytest
 
 from a3b2.photos.candidates import BACKBONE
-from a3b2.trainers.a3b2 import A3B2
-from a3b2.trainers.mmrl import MMRL
 from tests.lab import ON_FEATURES, REPO, SHIPPED, copy_checkout, replace_in, resolve, trainer_for
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
@@ -70,7 +68,7 @@ def test_the_table_of_methods_is_true():
         length = cfg.OPTIM.MAX_EPOCH or f"{cfg.OPTIM.STEPS_PER_SHOT} steps a shot"
         assert not trainer.trains or budget.strip() == f"{length}, {cfg.DATALOADER.TRAIN_X.BATCH_SIZE}"
         own = [paragraph for paragraph in text.split("\n\n") if f"`{trainer.node_name()}`:" in paragraph]
-        inherited = {"mmrlpp": MMRL.options, "a3b2_plus": A3B2.options}.get(method, ())
+        inherited = type(trainer).__base__.options
         page = REPO / f"docs/{method.replace('_', '-')}.md"
         listed = page.read_text() if page.exists() else "".join(own)
         assert all(f"`{option}`" in listed for option in trainer.options if option not in inherited), method

@@ -1,12 +1,14 @@
 """CoOp's command line."""
 
+import numpy as np
 import pytest
 import torch
 
 import a3b2
+from a3b2.data import load_dataset
 from a3b2.engine.checkpoint import MODEL_FILE, read_checkpoint, read_header, write_checkpoint
-from a3b2.records import read_record
-from tests.lab import REPO, assert_equal_runs
+from a3b2.records import read_predictions, read_record
+from tests.lab import REPO, assert_equal_runs, resolve
 
 COOP_YAML = """
 DATALOADER:
@@ -93,6 +95,32 @@ def test_what_no_protocol_does_is_kept_apart_in_tables(lab):
     lab.train(*flags, lab.output / "early", "--model-dir", lab.output / "all", "--eval-only", "--load-epoch", 1)
     assert "trained=all" in read_record(lab.output / "seen").identity.tags
     assert "epoch=1" in read_record(lab.output / "early").identity.tags
+
+
+@pytest.mark.parametrize("method", ["mmrl", "a3b2_plus", "gda"])
+def test_a_base_model_that_is_tested_on_all_classes_takes_them_for_unseen_as_predict_does(lab, method):
+    base = lab.run(method, settings={"PRECISION": "fp32"})[0]
+    lab.train("--trainer", method, "--eval-only", "--model-dir", base, "--output-dir", lab.output / "all")
+    record, scored = read_record(lab.output / "all"), read_predictions(lab.output / "all")
+    assert {"trained=base", "test.UNSEEN=True"} <= set(record.identity.tags)
+
+    images = [item.impath for item in load_dataset(resolve(method, protocol="fewshot", root=lab.root).cfg).scored]
+    predicted = a3b2.load_run(base, record.scores.classnames, device="cpu").probabilities(images)
+    np.testing.assert_allclose(scored.confidence, predicted.max(1), atol=1e-3)
+
+
+def test_only_a_rule_for_unseen_classes_that_is_used_adds_a_tag(lab):
+    def tested(method, *settings):
+        folder = lab.output / "-".join([method, *settings])
+        lab.train(
+            "--trainer", method, "--eval-only", "--model-dir", lab.run(method)[0], "--output-dir", folder, *settings
+        )
+        return read_record(folder).identity.tags, read_predictions(folder).confidence
+
+    unseen, as_seen = tested("mmrl"), tested("mmrl", "TEST.UNSEEN", "False")
+    assert set(unseen[0]) - set(as_seen[0]) == {"test.UNSEEN=True"}
+    assert not np.allclose(unseen[1], as_seen[1])
+    assert not any("UNSEEN" in tag for tag in tested("coop")[0])
 
 
 def test_a_transfer_takes_its_source_from_the_checkpoint(lab):

@@ -11,18 +11,14 @@ The head is Gaussian discriminant analysis, as in gda.py: mu_c is the mean of a 
 precision. m is the mean of all shots. Without centring, what all images have in common favours some class names.
 """
 
-import contextlib
-from pathlib import Path
-
 import torch
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
-from a3b2.clip import Access, Backbone
+from a3b2.clip import Backbone
 from a3b2.config import require
-from a3b2.data.batches import Loader
 from a3b2.engine import TRAINER_REGISTRY, Shots, unit
-from a3b2.engine.classifier import evaluation_chunks
+from a3b2.engine.fitting import encode_shots
 from a3b2.trainers.a3b2 import A3B2, A3B2Model
 from a3b2.trainers.gda import linear_classifier, pseudo_inverse
 
@@ -51,7 +47,6 @@ class A3B2PlusModel(A3B2Model):
         # A class's weight and bias are zero unless it was trained on.
         self.weight: Tensor = nn.Buffer(torch.zeros(classes, width))
         self.bias: Tensor = nn.Buffer(torch.zeros(classes))
-        self.seen = self.task.seen
 
     def fit_to_adapted(self, shots: Shots) -> None:
         """The features of these shots come from the trained image tower, and not from CLIP's."""
@@ -63,13 +58,13 @@ class A3B2PlusModel(A3B2Model):
 
     def alpha(self, branch: str) -> float:
         keep = self.options.IMAGE_KEEP if branch == "image" else self.options.TEXT_KEEP
-        return self.options.SCALE * (1 if self.training or self.seen else keep)
+        return self.options.SCALE * (1 if self.training or self.task.seen else keep)
 
     def logits(self, image: Tensor, text: Tensor) -> Tensor:
         logits = super().logits(image, text)
         if self.training or self.task.transferred:  # on another data set, m would add a bias of its own
             return logits
-        if not self.seen:
+        if not self.task.seen:
             return logits - self.options.CENTRING * self.clip.logit_scale * unit(text) @ self.mean_feature
         return logits + self.options.HEAD_WEIGHT * (unit(image) @ self.weight.T + self.bias)
 
@@ -79,7 +74,6 @@ class A3B2Plus(A3B2):
     display_name = "A3B2+"
     model_class = A3B2PlusModel
     model: A3B2PlusModel
-    needs = Access.ALL_HOOKS
     options = {
         **A3B2.options,
         "HEAD_WEIGHT": 0.05,
@@ -102,30 +96,14 @@ class A3B2Plus(A3B2):
     def is_class_specific(cls, cfg: CfgNode) -> bool:
         return False  # other classes have the text tower
 
-    def load_checkpoint(self, path: Path) -> None:
-        """A model of the base classes may be tested on all classes. The task then says seen, but some have no bias."""
-        super().load_checkpoint(path)
-        lacks_classes = self.model.mean_feature.any() and not self.model.bias.all()
-        self.model.seen = self.dm.task.seen and not lacks_classes
-
     def before_epoch(self) -> None:
-        """Forgets what MODEL.INIT_WEIGHTS may have brought of another run's classes."""
+        """Forgets what MODEL.INIT_WEIGHTS may have brought of another run's shots."""
         super().before_epoch()
-        self.model.seen = self.dm.task.seen
         for buffer in self.model.buffers():
             buffer.zero_()
 
     @torch.no_grad()
     def after_last_epoch(self) -> None:
         self.set_model_mode("eval")
-        self.model.fit_to_adapted(self.adapted_shots())
-
-    def adapted_shots(self) -> Shots:
-        """One view of each shot, with the test transform."""
-        features: list[Tensor] = []
-        labels = []
-        with contextlib.closing(Loader(self.dm.dataset.train_x, self.cfg, self.backbone, self.device)) as loader:
-            for images, batch_labels in map(self.parse_batch_test, loader):
-                features += map(self.model.image_features, evaluation_chunks(images))
-                labels.append(batch_labels)
-        return Shots(torch.cat(features)[None], torch.cat(labels))
+        shots = encode_shots(self.dm.dataset, self.cfg, self.clip, encoder=self.model.evaluation_features)
+        self.model.fit_to_adapted(shots)

@@ -5,7 +5,7 @@ import functools
 import math
 import os
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 from typing import Any
@@ -28,6 +28,8 @@ from a3b2.seeds import image_rank
 
 BLOCK_SIZE = 32  # whatever the batch size, so that all methods find the same blocks in the disk cache
 _MAX_WORKERS = 16
+
+Encoder = Callable[[Tensor], Tensor]  # from a batch of images to their features
 
 
 class Loader:
@@ -131,20 +133,23 @@ class Loader:
         return self._plans[epoch]
 
 
-def encode(items: Sequence[Datum], cfg: CfgNode, clip: CLIP, views: int = 0) -> Tensor:
+def encode(items: Sequence[Datum], cfg: CfgNode, clip: CLIP, views: int = 0, encoder: Encoder | None = None) -> Tensor:
     """(views, images, embed_dim): the frozen CLIP's features of every image, through the feature cache.
 
     View n is the crop that training takes in epoch n. With `views` 0 there is one view, the test transform's.
+    An `encoder` of pixels takes the place of CLIP and of the cache.
     """
     features = torch.empty(max(views, 1), len(items), clip.embed_dim, device=clip.device)
     loader = Loader(items, cfg, clip.backbone, clip.device, is_train=views > 0, epochs=len(features))
     loader.drop_last = False
-    loader.serve_features(clip)
+    if encoder is None:
+        loader.serve_features(clip)
+        encoder = clip.image_features
     bar = tqdm(desc="encode", total=len(features) * len(items), leave=False, disable=None, delay=2)
     with contextlib.closing(loader), bar:
         for loader.epoch, view in enumerate(features):
             for batch in loader:
-                view[batch["index"]] = clip.image_features(batch["img"])
+                view[batch["index"]] = encoder(batch["img"])
                 bar.update(len(batch["index"]))
     return features
 

@@ -13,6 +13,10 @@ from a3b2.data.catalog import class_of
 from a3b2.task import Task
 
 
+def tests_seen_classes(cfg: CfgNode) -> bool:
+    return not (cfg.DATASET.SUBSAMPLE_CLASSES == "new" or cfg.DATASET.SOURCE or cfg.TEST.UNSEEN)
+
+
 def task_of(cfg: CfgNode, classnames: Sequence[str] = ()) -> Task:
     info = find_dataset(cfg.DATASET.NAME)
     declared = class_of(info)
@@ -20,7 +24,7 @@ def task_of(cfg: CfgNode, classnames: Sequence[str] = ()) -> Task:
         classnames=tuple(classnames),
         template=cfg.DATASET.TEMPLATE or info.template,
         benchmark=None if cfg.DATASET.TEMPLATE else info.benchmark,
-        seen=cfg.DATASET.SUBSAMPLE_CLASSES != "new" and not cfg.DATASET.SOURCE,
+        seen=tests_seen_classes(cfg),
         transferred=bool(cfg.DATASET.SOURCE),
         parent_labels=declared(cfg.DATASET.ROOT).parent_labels() if declared and info.test_only else (),
     )

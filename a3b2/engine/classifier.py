@@ -80,8 +80,11 @@ class Classifier(nn.Module):
             return self.logits(self.image_features(images), self.text_features())
         if self._class_features is None:
             self._class_features = (self.text_features(),)
-        features = [self.image_features(chunk) for chunk in evaluation_chunks(images)]
-        return self.logits(torch.cat(features), *self._class_features)
+        return self.logits(self.evaluation_features(images), *self._class_features)
+
+    def evaluation_features(self, images: Tensor) -> Tensor:
+        """`image_features`, in chunks of the size that is fastest on the device."""
+        return torch.cat([self.image_features(chunk) for chunk in evaluation_chunks(images)])
 
     def train(self, mode: bool = True) -> "Classifier":
         self._class_features = None  # they last for one evaluation

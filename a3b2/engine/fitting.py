@@ -10,7 +10,7 @@ from yacs.config import CfgNode
 from a3b2.clip import CLIP
 from a3b2.config import require, require_choice
 from a3b2.data import Datum, LoadedDataset
-from a3b2.data.batches import encode
+from a3b2.data.batches import Encoder, encode
 from a3b2.engine.checkpoint import can_become
 from a3b2.engine.classifier import Classifier
 from a3b2.engine.shots import Labelled, Shots
@@ -32,7 +32,14 @@ def fit_options(cfg: CfgNode, node: str) -> tuple[int, str]:
     return views, validation
 
 
-def encode_shots(dataset: LoadedDataset, cfg: CfgNode, clip: CLIP, views: int, validation: str) -> Shots:
+def encode_shots(
+    dataset: LoadedDataset,
+    cfg: CfgNode,
+    clip: CLIP,
+    views: int = 0,
+    validation: str = "none",
+    encoder: Encoder | None = None,
+) -> Shots:
     """Which split is scored has no effect on them."""
 
     def labels(items: Sequence[Datum]) -> Tensor:
@@ -41,9 +48,9 @@ def encode_shots(dataset: LoadedDataset, cfg: CfgNode, clip: CLIP, views: int, v
     shots, held_out = dataset.train_x, {"none": [], "shots": dataset.val, "all": dataset.whole_val}[validation]
     print(f"Fitting to {max(views, 1)} views of {len(shots):,} shots, with {len(held_out):,} validation images")
     return Shots(
-        encode(shots, cfg, clip, views),
+        encode(shots, cfg, clip, views, encoder),
         labels(shots),
-        Labelled(encode(held_out, cfg, clip)[0], labels(held_out)) if held_out else None,
+        Labelled(encode(held_out, cfg, clip, encoder=encoder)[0], labels(held_out)) if held_out else None,
     )
 
 

@@ -34,6 +34,9 @@ class Code:
     def version(self) -> str:
         return version_of(self.parts)
 
+    def mentions(self, text: str) -> bool:
+        return any(text.encode() in file.read_bytes() for file, _ in self.sources)
+
     def matches(self, stored: str) -> bool:
         """Whether a run or checkpoint with this version was made by this code."""
         if stored == self.version:

@@ -71,6 +71,8 @@ def configure(request: Request, recipe: Recipe) -> Configured:
         method.merge(cfg, recipe.for_target(dataset.id))
 
     plain = _copy(cfg)
+    if _adds_untrained_classes(request) and method.code.mentions("task.seen"):  # other methods need no tag for it
+        cfg.TEST.UNSEEN = True
     overridden = method.merge(cfg, request.overrides)
     if not trainer.trains:
         idle = EPOCH_KEYS if trainer.learns() else TRAINING_KEYS
@@ -104,6 +106,14 @@ def configure(request: Request, recipe: Recipe) -> Configured:
     if trainer.is_class_specific(cfg):
         _require_own_classes(request)
     return Configured(cfg, backbone, changed, added=[key for key in overridden if key not in before])
+
+
+def _adds_untrained_classes(request: Request) -> bool:
+    """Whether a model of one half of the classes meets the other half where a protocol would expect seen ones."""
+    trained = request.trained.identity if request.trained else None
+    if trained is None or request.source or request.classes == "new":
+        return False
+    return trained.classes not in ("all", request.classes)
 
 
 def _require_own_classes(request: Request) -> None:
