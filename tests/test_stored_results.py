@@ -27,6 +27,13 @@ KNOWN_GAPS = {
 CELL = ["method", "backbone", "shots", "dataset", "metric"]
 METRICS = ("base", "novel", "hm")
 HEADLINE = ("zsclip", "coop", "maple", "mma", "mmrl", "mmrlpp", "a3b2", "a3b2_plus")
+BRANCHES = {  # the rows of the branch-bias study. Rerunning it for the transfer would need Flowers102's images
+    "Neither (zero-shot)": ("zsclip", ""),
+    "Text": ("a3b2", "BRANCHES=text"),
+    "Image": ("a3b2", "BRANCHES=image,LAMBDA_BIAS=0.0"),
+    "Both": ("a3b2", "LAMBDA_BIAS=0.0"),
+    "Both, dampened": ("a3b2", ""),
+}
 
 
 @functools.cache
@@ -127,6 +134,12 @@ def many_seeds_table():
     )
 
 
+def transfer_table():
+    frame = every_variant("--eval-sample", 500).query("protocol == 'xdataset' and dataset != 'average'")
+    cells = frame.groupby(["method", frame.variant.str.partition("source=")[0].str.strip(",")])
+    return lines([label, *map(spread, cells.get_group(row).itertuples())] for label, row in BRANCHES.items())
+
+
 def study_table(name, data_root, scratch):
     output = shutil.copytree(SAMPLED, scratch / name)
     command = ("study", name, "--datasets", "eurosat", "--eval-sample", 2000, "--root", data_root, "--output", output)
@@ -163,7 +176,7 @@ def test_the_results_page_shows_every_stored_cell(dataset):
     assert table and f"--:|\n{table}\n" in PAGE.read_text(), table
 
 
-@pytest.mark.parametrize("table", [few_shot_table, siglip_table, many_seeds_table])
+@pytest.mark.parametrize("table", [few_shot_table, siglip_table, many_seeds_table, transfer_table])
 def test_the_results_page_shows_the_other_runs(table):
     assert table() and f"--:|\n{table()}\n" in PAGE.read_text(), table()
 
